@@ -1,0 +1,33 @@
+cmake_minimum_required(VERSION 3.25)
+project(reprise VERSION 0.1.0 LANGUAGES CXX)
+
+option(REPRISE_TESTS "Build the tests" ON)
+
+if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+
+# The same answer every time needs one order of arithmetic, so the compiler may not fuse or reorder it.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
+
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+include(cmake/library.cmake)
+
+add_subdirectory(sampling)
+add_subdirectory(backends)
+add_subdirectory(engine)
+add_subdirectory(config)
+add_subdirectory(server)
+
+if(REPRISE_TESTS)
+    enable_testing()
+    add_subdirectory(tests)
+endif()

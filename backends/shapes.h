@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace reprise {
+
+// Which dimensions of a head rotate together.
+enum class RopePairs : uint8_t {
+    kHalves,      // (i, i + n), for n frequencies
+    kNeighbours,  // (2i, 2i + 1)
+};
+
+struct AttentionShape {
+    int heads = 0;
+    int kv_heads = 0;
+    int head_size = 0;
+    std::vector<float> rope_frequencies;  // radians per position for each rotated pair, with any scaling applied
+    RopePairs rope_pairs = RopePairs::kHalves;
+};
+
+// Which key head serves value head j.
+enum class HeadOrder : uint8_t {
+    kGrouped,  // j / (value_heads / key_heads)
+    kTiled,    // j % key_heads
+};
+
+struct DeltaShape {
+    int key_heads = 0;
+    int value_heads = 0;
+    int key_size = 0;
+    int value_size = 0;
+    int conv_taps = 0;
+    HeadOrder head_order = HeadOrder::kGrouped;
+
+    [[nodiscard]] int conv_channels() const { return 2 * key_heads * key_size + value_heads * value_size; }
+};
+
+}  // namespace reprise

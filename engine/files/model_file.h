@@ -1,0 +1,65 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "backends/shapes.h"
+#include "backends/weights/matrix.h"
+#include "engine/tokenizer/spec.h"
+#include "sampling/params.h"
+
+namespace reprise {
+
+// A model's dimensions, the same whichever format they came from.
+struct ModelConfig {
+    std::string architecture;  // GGUF's name: qwen35, qwen3 or llama
+    int layers = 0;            // without the draft block
+    int width = 0;
+    int ffn_width = 0;
+    int vocab = 0;
+    int context = 0;
+    float norm_epsilon = 0;
+    AttentionShape attention;
+    DeltaShape delta;
+    std::vector<bool> recurrent_layers;  // one for each layer
+    bool has_draft_block = false;        // blk.<layers> holds an MTP head
+};
+
+// Weights under their GGUF names and with GGUF's meaning: norms already have their 1 added, and ssm_a is -exp(A_log).
+// A missing tensor or another shape throws, naming the tensor and both shapes.
+class WeightTable {
+public:
+    virtual ~WeightTable() = default;
+
+    [[nodiscard]] virtual bool has(const std::string& name) const = 0;
+    // The matrix keeps its file open for as long as it lives.
+    [[nodiscard]] virtual Matrix matrix(const std::string& name, int rows, int cols) const = 0;
+    // A small tensor of any shape with `count` values, as floats.
+    [[nodiscard]] virtual std::vector<float> vector(const std::string& name, int count) const = 0;
+};
+
+// What a model's files say of how to talk to it.
+struct ChatSettings {
+    std::string chat_template;  // empty if there is none
+    std::string bos_text;       // the template's bos_token and eos_token
+    std::string eos_text;
+    std::vector<Token> stop_tokens;
+    SamplingParams sampling;  // recommended defaults
+};
+
+struct ModelFile {
+    ModelConfig config;
+    std::unique_ptr<WeightTable> weights;
+    TokenizerSpec tokenizer;
+    ChatSettings chat;
+    // Changes whenever the weights as loaded may have changed. Cheap to compute, and stable across restarts.
+    std::string identity;
+};
+
+// Opens a GGUF file (any part of a split one) or a Hugging Face folder. `quantize` is empty, or a type or mix such as
+// Q8_0 or Q4_K_M for a folder's matrices. Throws one line that names the cause.
+ModelFile open_model_file(const std::filesystem::path& path, const std::string& quantize = {});
+
+}  // namespace reprise

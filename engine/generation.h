@@ -1,0 +1,65 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "sampling/params.h"
+
+namespace reprise {
+
+struct GenerationRequest {
+    std::string id;  // for the log
+    std::vector<Token> prompt;
+    // Ascending positions in the prompt where a later request may well differ: the starts of messages' text and the
+    // ends of turns.
+    std::vector<int> boundaries;
+    SamplingParams sampling;
+    int max_tokens = 1;  // at least 1; clamped to what the context has left
+    bool ignore_eos = false;
+    std::string cache_salt;  // requests share cached work only if this is equal
+};
+
+enum class FinishReason : uint8_t {
+    kStop,  // the last token is a stop token
+    kLength,
+    kError,
+};
+
+struct GeneratedToken {
+    TokenChoice choice;
+    bool drafted = false;  // it was an accepted draft
+};
+
+// What has happened since the last update.
+struct GenerationUpdate {
+    std::vector<GeneratedToken> tokens;
+    int cached_tokens = 0;  // prompt tokens that did not go through the weights; set from the first token on
+    std::optional<FinishReason> finish;
+    std::string error;
+};
+
+// A request in the engine, read by one thread. Destroying it cancels whatever work is left.
+class Generation {
+public:
+    virtual ~Generation() = default;
+
+    // Returns as soon as there is news, or empty after `timeout`.
+    virtual GenerationUpdate wait(std::chrono::milliseconds timeout) = 0;
+};
+
+struct QueueFull : std::runtime_error {
+    QueueFull() : std::runtime_error("All slots are busy and the queue is full. Try again shortly.") {}
+};
+
+struct ContextLengthExceeded : std::runtime_error {
+    ContextLengthExceeded(int context, size_t prompt_tokens)
+        : std::runtime_error("This model's maximum context length is " + std::to_string(context) +
+                             " tokens, but the prompt has " + std::to_string(prompt_tokens) +
+                             " and the reply needs at least one more.") {}
+};
+
+}  // namespace reprise

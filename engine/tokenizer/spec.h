@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "sampling/params.h"
+
+namespace reprise {
+
+enum class TokenKind : uint8_t {
+    kNormal,   // spelt in byte-level BPE's printable alphabet
+    kControl,  // an added token with no text in a reply, such as <|im_end|>
+    kAdded,    // an added token that a reply shows, such as <think>
+    kUnused,   // padding
+};
+
+// How text is cut into words before merging.
+struct Splitter {
+    std::vector<std::string> patterns;  // applied in turn, each isolating its matches
+    bool nfc = false;
+    bool whole_words_first = false;  // a word found in the vocabulary skips merging
+};
+
+// A byte-level BPE tokenizer as a model's files describe it.
+struct TokenizerSpec {
+    std::vector<std::string> tokens;
+    std::vector<TokenKind> kinds;
+    std::vector<std::pair<std::string, std::string>> merges;
+    Splitter splitter;
+    std::optional<Token> leading_token;  // put before a raw text prompt
+};
+
+// The splitter that GGUF's tokenizer.ggml.pre names. Throws for an unknown name.
+Splitter named_splitter(std::string_view name);
+
+// Reads a tokenizer.json. Throws for anything but byte-level BPE.
+TokenizerSpec read_tokenizer_json(const std::filesystem::path& path);
+
+}  // namespace reprise

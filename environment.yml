@@ -1,0 +1,22 @@
+# Everything needed to build and run Reprise. Test and lint tools are in tests/environment.yml.
+channels:
+  - conda-forge
+dependencies:
+  - cmake
+  - ninja
+  - ccache
+  - pkg-config
+  - gxx=14
+  - sysroot_linux-64=2.28
+  - catch2=3
+  - cli11=2
+  - cpp-httplib=0.43
+  - indicators
+  - libcurl
+  - libhwy=1.4
+  - libutf8proc
+  - nlohmann_json=3.12
+  - pcre2
+  - spdlog=1.17
+  - tomlplusplus=3
+  - xxhash

@@ -1,0 +1,2 @@
+reprise_library(server)
+target_link_libraries(reprise_server PUBLIC reprise_engine reprise_config)

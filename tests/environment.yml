@@ -1,0 +1,17 @@
+# References that the end-to-end tests compare Reprise with, and the linters. Never needed to serve.
+channels:
+  - conda-forge
+dependencies:
+  - python=3.12
+  - pytorch-cpu
+  - transformers=5.17
+  - gguf
+  - jinja2
+  - openai
+  - pytest
+  - llama.cpp=*=cpu*
+  - clang-22
+  - clang-tools=22
+  - ruff
+  - mypy
+  - shellcheck
