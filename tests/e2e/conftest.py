@@ -1,0 +1,21 @@
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """The folder of a Qwen3.5 model with random weights."""
+    from models import make_tiny_model  # imports PyTorch, which most tests can do without
+
+    folder = tmp_path_factory.mktemp("tiny")
+    make_tiny_model(folder, architecture="qwen35")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def trained_model():
+    """The folder of a small chat model, downloaded once."""
+    from huggingface_hub import snapshot_download
+
+    return Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "*.safetensors"]))

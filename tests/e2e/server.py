@@ -1,0 +1,80 @@
+"""Starts the real server for a test."""
+
+import contextlib
+import json
+import os
+import re
+import subprocess
+import tempfile
+import time
+import urllib.error
+import urllib.request
+from functools import cached_property
+from pathlib import Path
+
+import openai
+
+REPRISE = Path(__file__).parents[2] / "build" / "reprise"
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+class Server:
+    def __init__(self, process, log_path):
+        self.process = process
+        self.log_path = log_path
+        self.url = self.wait_for_log(r"Serving .* at (http://\S+)")[1]
+
+    def log(self):
+        return self.log_path.read_text(errors="replace")
+
+    def wait_for_log(self, pattern, seconds=300):
+        deadline = time.monotonic() + seconds
+        while not (match := re.search(pattern, self.log())):
+            assert self.process.poll() is None, f"the server exited with {self.process.returncode}:\n{self.log()}"
+            assert time.monotonic() < deadline, f"no {pattern!r} in the log:\n{self.log()}"
+            time.sleep(0.02)
+        return match
+
+    @cached_property
+    def client(self):
+        http_client = openai.DefaultHttpxClient(trust_env=False)
+        return openai.OpenAI(base_url=self.url + "/v1", api_key="unused", max_retries=0, http_client=http_client)
+
+    def open(self, path, body=None, headers=None, method=None):
+        """Returns the response, whatever its status. `body` is bytes, or a value to send as JSON."""
+        data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+        try:
+            return DIRECT.open(urllib.request.Request(self.url + path, data, headers or {}, method=method), timeout=300)
+        except urllib.error.HTTPError as response:
+            return response
+
+    def post(self, path, body):
+        """Returns the JSON of a reply that must succeed."""
+        with self.open(path, body) as response:
+            reply = json.load(response)
+            assert response.status == 200, reply
+            return reply
+
+    def get(self, path):
+        return self.post(path, None)
+
+
+def environment(extra=None):
+    return {name: value for name, value in os.environ.items() if not name.startswith("REPRISE_")} | (extra or {})
+
+
+@contextlib.contextmanager
+def serve(model, *flags, env=None):
+    """Runs `reprise serve` on a free port, with `env` added to the environment, and stops it with SIGTERM."""
+    command = [REPRISE, "serve", "-m", model, "--port", 0, *flags]
+    with tempfile.NamedTemporaryFile() as log:
+        process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, env=environment(env))
+        try:
+            server = Server(process, Path(log.name))
+            yield server
+            if process.poll() is None:
+                process.terminate()
+                assert process.wait(60) == 0, server.log()
+        finally:
+            process.kill()
+            process.wait()
