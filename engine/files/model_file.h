@@ -49,9 +49,15 @@ struct ChatSettings {
     SamplingParams sampling;  // recommended defaults
 };
 
+struct TensorSummary {
+    WeightType type = WeightType::kF32;  // as loaded
+    size_t values = 0;
+};
+
 struct ModelFile {
     ModelConfig config;
     std::unique_ptr<WeightTable> weights;
+    std::vector<TensorSummary> tensors;
     TokenizerSpec tokenizer;
     ChatSettings chat;
     // Changes whenever the weights as loaded may have changed. Cheap to compute, and stable across restarts.

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/files/stored_weights.h"
+
+namespace reprise {
+
+// One tensor's name in both formats. Safetensors names are given without "model." and "language_model.".
+struct TensorName {
+    std::string gguf;
+    std::string safetensors;
+    Transform transform = Transform::kNone;  // from safetensors
+};
+
+// How one architecture is spelt in files.
+struct Family {
+    std::string_view architecture;              // GGUF's general.architecture
+    std::vector<std::string_view> model_types;  // config.json's model_type
+    std::vector<TensorName> model_tensors;
+    std::vector<TensorName> layer_tensors;
+    std::vector<TensorName> draft_tensors;  // of an MTP block, besides its layer's
+    bool hybrid = false;                    // has Gated DeltaNet layers
+    RopePairs gguf_rope_pairs = RopePairs::kHalves;
+
+    // What transformers assumes when config.json does not say.
+    int default_head_size = 0;  // 0: width / heads
+    double default_rotary_share = 1;
+
+    // Every tensor that a model with these dimensions may have.
+    [[nodiscard]] std::vector<TensorName> tensor_names(const ModelConfig& config) const;
+    // Throws for a tensor that is not among them: ignoring it would compute another model.
+    [[noreturn]] void refuse_tensor(const std::string& name, const ModelConfig& config) const;
+};
+
+// These throw for a family that is not supported.
+const Family& family_of_architecture(std::string_view architecture);
+const Family& family_of_model_type(std::string_view model_type);
+
+}  // namespace reprise

@@ -1,0 +1,238 @@
+#include "engine/files/gguf_model.h"
+
+#include <set>
+#include <utility>
+
+#include "engine/files/dimensions.h"
+#include "engine/files/errors.h"
+#include "engine/files/families.h"
+#include "engine/files/gguf.h"
+
+namespace reprise {
+namespace {
+
+constexpr std::string_view kRopeFactors = "rope_freqs.weight";
+
+// The metadata under "<architecture>.".
+class Settings {
+public:
+    Settings(const Gguf& gguf, const Family& family) : gguf_(gguf), prefix_(std::string(family.architecture) + ".") {}
+
+    [[nodiscard]] std::string key(const std::string& name) const { return prefix_ + name; }
+
+    // Without a fallback, the key must be there.
+    [[nodiscard]] double number(const std::string& name, std::optional<double> fallback = {}) const {
+        if (const auto value = gguf_.number(key(name))) return *value;
+        if (!fallback) fail("the key {} is missing", key(name));
+        return *fallback;
+    }
+
+    [[nodiscard]] int dimension(const std::string& name, int most, std::optional<double> fallback = {}) const {
+        return checked_dimension(key(name), number(name, fallback), most);
+    }
+
+private:
+    const Gguf& gguf_;
+    std::string prefix_;
+};
+
+const StoredTensor* find_tensor(const Gguf& gguf, std::string_view name) {
+    const auto found = std::ranges::find(gguf.tensors(), name, &StoredTensor::name);
+    return found == gguf.tensors().end() ? nullptr : &*found;
+}
+
+// Files with these settings carry a familiar architecture's name, but not its maths.
+void refuse_variants(const Gguf& gguf, const Settings& settings, const ModelConfig& config) {
+    for (const std::string& prefix : {settings.key("attention.indexer."), std::string("prism.hadamard.")}) {
+        if (gguf.has_prefix(prefix)) fail("models with {}* settings are not supported", prefix);
+    }
+    const std::pair<const char*, double> neutral_values[] = {
+        {"expert_count", 0},
+        {"attention.causal", 1},
+        {"attention.value_length", config.attention.head_size},
+        {"attention.clamp_kqv", 0},
+        {"attention.max_alibi_bias", 0},
+        {"attention.scale", 0},
+        {"attn_logit_softcapping", 0},
+        {"final_logit_softcapping", 0},
+        {"embedding_scale", 1},
+        {"residual_scale", 1},
+        {"logit_scale", 1},
+        {"rope.scaling.attn_factor", 1},
+    };
+    for (const auto& [name, neutral] : neutral_values) {
+        const double value = settings.number(name, neutral);
+        if (value != neutral) fail("{} = {} is not supported", settings.key(name), value);
+    }
+    const double window = settings.number("attention.sliding_window", 0);
+    if (window > 0 && window < config.context) fail("sliding-window attention is not supported");
+}
+
+std::vector<float> read_rope(const Gguf& gguf, const Settings& settings, int head_size) {
+    const std::string_view scaling = gguf.text(settings.key("rope.scaling.type")).value_or("linear");
+    if (scaling != "none" && scaling != "linear") fail("RoPE scaling '{}' is not supported", scaling);
+    const double factor = settings.number("rope.scaling.factor", settings.number("rope.scale_linear", 0));
+    std::vector<float> frequencies = rope_frequencies(
+        settings.number("rope.freq_base", 10000), settings.dimension("rope.dimension_count", kLargestHead, head_size),
+        scaling == "none" || factor == 0 ? 1 : factor);
+    if (const StoredTensor* tensor = find_tensor(gguf, kRopeFactors)) {
+        if (tensor->values() != frequencies.size()) {
+            fail("tensor {} has {} values, but {} pairs rotate", kRopeFactors, tensor->values(), frequencies.size());
+        }
+        std::ranges::transform(frequencies, tensor->floats(), frequencies.begin(), std::divides());
+    }
+    return frequencies;
+}
+
+void read_recurrence(const Gguf& gguf, const Settings& settings, ModelConfig& config) {
+    DeltaShape& delta = config.delta;
+    delta.key_heads = settings.dimension("ssm.group_count", kMostHeads);
+    delta.value_heads = settings.dimension("ssm.time_step_rank", kMostHeads);
+    delta.key_size = settings.dimension("ssm.state_size", kLargestHead);
+    delta.value_size = checked_dimension("ssm.inner_size / ssm.time_step_rank",
+                                         settings.number("ssm.inner_size") / delta.value_heads, kLargestHead);
+    delta.conv_taps = settings.dimension("ssm.conv_kernel", kMostConvTaps);
+    delta.head_order = HeadOrder::kTiled;
+
+    std::vector<double> listed = gguf.numbers(settings.key("attention.recurrent_layers"));
+    if (listed.empty()) {
+        config.recurrent_layers =
+            recurrent_layers_by_interval(config.layers, settings.dimension("full_attention_interval", kMostLayers, 4));
+    } else {
+        listed.resize(std::min<size_t>(listed.size(), config.layers));  // draft blocks may be listed too
+        config.recurrent_layers.assign(listed.begin(), listed.end());
+    }
+}
+
+int read_vocab(const Gguf& gguf) {
+    const StoredTensor* embedding = find_tensor(gguf, "token_embd.weight");
+    if (embedding == nullptr || embedding->shape.size() != 2) fail("the matrix token_embd.weight is missing");
+    return checked_dimension("the vocabulary", static_cast<double>(embedding->shape[0]), kLargestWidth);
+}
+
+ModelConfig read_config(const Gguf& gguf, const Family& family) {
+    const Settings settings(gguf, family);
+    ModelConfig config{.architecture = std::string(family.architecture)};
+    const double draft_blocks = settings.number("nextn_predict_layers", 0);
+    if (draft_blocks != 0 && draft_blocks != 1) fail("{} MTP blocks are not supported (0 or 1 are)", draft_blocks);
+    config.layers =
+        checked_dimension(settings.key("block_count"), settings.number("block_count") - draft_blocks, kMostLayers);
+    config.has_draft_block =
+        draft_blocks == 1 && find_tensor(gguf, fmt::format("blk.{}.nextn.eh_proj.weight", config.layers)) != nullptr;
+    if (config.has_draft_block && find_tensor(gguf, "blk.0.attn_norm.weight") == nullptr) {
+        fail("this file holds only a model's MTP head; use the model's main file");
+    }
+    config.width = settings.dimension("embedding_length", kLargestWidth);
+    config.context = settings.dimension("context_length", kLongestContext);
+    config.vocab = read_vocab(gguf);
+    config.norm_epsilon = static_cast<float>(settings.number("attention.layer_norm_rms_epsilon"));
+
+    AttentionShape& attention = config.attention;
+    attention.heads = settings.dimension("attention.head_count", kMostHeads);
+    attention.kv_heads = settings.dimension("attention.head_count_kv", kMostHeads, attention.heads);
+    attention.head_size = settings.dimension("attention.key_length", kLargestHead, config.width / attention.heads);
+    attention.rope_frequencies = read_rope(gguf, settings, attention.head_size);
+    attention.rope_pairs = family.gguf_rope_pairs;
+    refuse_variants(gguf, settings, config);
+
+    config.ffn_width = settings.dimension("feed_forward_length", kLargestWidth);
+    config.recurrent_layers.resize(config.layers);
+    if (family.hybrid) read_recurrence(gguf, settings, config);
+    return config;
+}
+
+TensorMap read_tensors(const Gguf& gguf, const Family& family, const ModelConfig& config) {
+    std::set<std::string> known;
+    for (TensorName& name : family.tensor_names(config)) known.insert(std::move(name.gguf));
+    TensorMap tensors;
+    for (const StoredTensor& tensor : gguf.tensors()) {
+        if (tensor.name == kRopeFactors) continue;
+        if (!known.contains(tensor.name)) family.refuse_tensor(tensor.name, config);
+        if (!tensors.emplace(tensor.name, tensor).second) fail("tensor {} appears twice", tensor.name);
+    }
+    return tensors;
+}
+
+TokenKind token_kind(double gguf_type) {
+    if (gguf_type == 2 || gguf_type == 3) return TokenKind::kControl;
+    if (gguf_type == 4) return TokenKind::kAdded;
+    return gguf_type == 5 ? TokenKind::kUnused : TokenKind::kNormal;
+}
+
+// Some converters write an id past the vocabulary to mean none.
+std::optional<Token> special_token(const Gguf& gguf, std::string_view role, const TokenizerSpec& tokenizer) {
+    const double id = gguf.number(fmt::format("tokenizer.ggml.{}_token_id", role)).value_or(-1);
+    if (id >= 0 && id < static_cast<double>(tokenizer.tokens.size())) return static_cast<Token>(id);
+    return std::nullopt;
+}
+
+TokenizerSpec read_tokenizer(const Gguf& gguf) {
+    const std::string_view model = gguf.text("tokenizer.ggml.model").value_or("none");
+    if (model != "gpt2") fail("tokenizer '{}' is not supported; only byte-level BPE ('gpt2') is", model);
+    TokenizerSpec spec;
+    const std::string_view splitter = gguf.text("tokenizer.ggml.pre").value_or("default");
+    spec.splitter = named_splitter(splitter);
+
+    const std::vector<std::string_view> tokens = gguf.texts("tokenizer.ggml.tokens");
+    spec.tokens.assign(tokens.begin(), tokens.end());
+    for (const double type : gguf.numbers("tokenizer.ggml.token_type")) spec.kinds.push_back(token_kind(type));
+    if (spec.kinds.empty()) spec.kinds.resize(tokens.size());
+    if (spec.kinds.size() != tokens.size()) {
+        fail("the tokenizer has {} tokens, but {} token types", tokens.size(), spec.kinds.size());
+    }
+
+    const std::vector<std::string_view> merges = gguf.texts("tokenizer.ggml.merges");
+    spec.merges.reserve(merges.size());
+    for (const std::string_view merge : merges) {
+        const size_t space = merge.find(' ', 1);
+        if (space == std::string_view::npos) fail("the tokenizer's merge '{}' is not a pair", merge);
+        spec.merges.emplace_back(merge.substr(0, space), merge.substr(space + 1));
+    }
+
+    // Early Llama 3 files leave the key out.
+    if (gguf.number("tokenizer.ggml.add_bos_token").value_or(splitter == "llama-bpe" ? 1 : 0) != 0) {
+        spec.leading_token = special_token(gguf, "bos", spec);
+    }
+    return spec;
+}
+
+ChatSettings read_chat(const Gguf& gguf, const TokenizerSpec& tokenizer) {
+    ChatSettings chat{.chat_template = std::string(gguf.text("tokenizer.chat_template").value_or(""))};
+    if (const auto bos = special_token(gguf, "bos", tokenizer)) chat.bos_text = tokenizer.tokens[*bos];
+    if (const auto eos = special_token(gguf, "eos", tokenizer)) chat.eos_text = tokenizer.tokens[*eos];
+    for (const std::string_view role : {"eos", "eot", "eom"}) {
+        if (const auto token = special_token(gguf, role, tokenizer)) chat.stop_tokens.push_back(*token);
+    }
+    const auto read = [&gguf](const std::string& name, float& setting) {
+        setting = static_cast<float>(gguf.number("general.sampling." + name).value_or(setting));
+    };
+    read("temp", chat.sampling.temperature);
+    read("top_p", chat.sampling.top_p);
+    read("min_p", chat.sampling.min_p);
+    read("penalty_repeat", chat.sampling.repetition_penalty);
+    chat.sampling.top_k = gguf.integer("general.sampling.top_k").value_or(0);
+    return chat;
+}
+
+}  // namespace
+
+ModelFile read_gguf_model(const std::filesystem::path& path) {
+    const Gguf gguf(path);
+    const std::string_view architecture = gguf.text("general.architecture").value_or("");
+    const std::string_view kind = architecture == "clip" ? "mmproj" : gguf.text("general.type").value_or("model");
+    if (kind == "mmproj" || kind == "adapter" || kind == "imatrix") {
+        fail("this is an {} file, which only accompanies a model; use the model's main file", kind);
+    }
+    const Family& family = family_of_architecture(architecture);
+    ModelFile model{.config = read_config(gguf, family)};
+    set_weights(model, read_tensors(gguf, family, model.config));
+    model.tokenizer = read_tokenizer(gguf);
+    model.chat = read_chat(gguf, model.tokenizer);
+    for (const auto& file : gguf.files()) {
+        model.identity += file->fingerprint();
+        file->release(file->bytes());
+    }
+    return model;
+}
+
+}  // namespace reprise

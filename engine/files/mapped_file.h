@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace reprise {
+
+// A read-only, memory-mapped file. Refuses empty files and Git LFS pointers, which is what failed downloads leave.
+class MappedFile {
+public:
+    explicit MappedFile(const std::filesystem::path& path);
+    ~MappedFile();
+    MappedFile(const MappedFile&) = delete;
+    MappedFile& operator=(const MappedFile&) = delete;
+
+    [[nodiscard]] const std::string& name() const { return name_; }
+    [[nodiscard]] std::span<const std::byte> bytes() const { return {data_, size_}; }
+    [[nodiscard]] std::string_view text() const { return {reinterpret_cast<const char*>(data_), size_}; }
+
+    // Drops the pages around `part` from this process. They can be read again, by any thread at any time.
+    void release(std::span<const std::byte> part) const;
+
+    // Differs between files, and after a file has been written to.
+    [[nodiscard]] std::string fingerprint() const;
+
+private:
+    std::string name_;
+    std::string stamp_;
+    std::byte* data_ = nullptr;
+    size_t size_ = 0;
+};
+
+}  // namespace reprise

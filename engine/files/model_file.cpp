@@ -1,0 +1,80 @@
+#include "engine/files/model_file.h"
+
+#include <xxhash.h>
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "engine/files/dimensions.h"
+#include "engine/files/errors.h"
+#include "engine/files/gguf_model.h"
+
+namespace reprise {
+namespace {
+
+void check_sizes(const ModelFile& model) {
+    const ModelConfig& config = model.config;
+    check_consistent(config);
+    std::ignore = model.weights->matrix("token_embd.weight", config.vocab, config.width);
+    for (int layer = 0; layer < config.layers; ++layer) {
+        const std::string name = fmt::format("blk.{}.attn_norm.weight", layer);
+        if (!model.weights->has(name)) fail("the model has {} layers, but tensor {} is missing", config.layers, name);
+    }
+    if (model.tokenizer.tokens.empty() || std::cmp_greater(model.tokenizer.tokens.size(), config.vocab)) {
+        fail("the tokenizer has {} tokens, but the model has {}", model.tokenizer.tokens.size(), config.vocab);
+    }
+}
+
+// Files often name only one of the tokens that end a turn.
+void complete_stop_tokens(ModelFile& model) {
+    constexpr std::string_view kTurnEnds[] = {"<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|eom_id|>",
+                                              "<|end_of_text|>"};
+    const TokenizerSpec& tokenizer = model.tokenizer;
+    std::vector<Token>& stops = model.chat.stop_tokens;
+    for (size_t id = 0; id < tokenizer.tokens.size(); ++id) {
+        if (tokenizer.kinds[id] == TokenKind::kNormal) continue;
+        const std::string& text = tokenizer.tokens[id];
+        if (text == model.chat.eos_text || std::ranges::count(kTurnEnds, text) != 0) {
+            stops.push_back(static_cast<Token>(id));
+        }
+    }
+    std::erase_if(stops, [&model](Token token) { return token < 0 || token >= model.config.vocab; });
+    std::ranges::sort(stops);
+    stops.erase(std::ranges::unique(stops).begin(), stops.end());
+}
+
+// A recommendation that no request could make is dropped; it is no reason to refuse the model.
+void drop_invalid_defaults(SamplingParams& sampling) {
+    const SamplingParams neutral;
+    const auto within = [](float value, float low, float high) { return value >= low && value <= high; };
+    if (!within(sampling.temperature, 0, 2)) sampling.temperature = neutral.temperature;
+    if (!within(sampling.top_p, 1e-6F, 1)) sampling.top_p = neutral.top_p;
+    if (!within(sampling.min_p, 0, 1)) sampling.min_p = neutral.min_p;
+    if (!within(sampling.repetition_penalty, 1e-6F, 2)) sampling.repetition_penalty = neutral.repetition_penalty;
+    sampling.top_k = std::max(sampling.top_k, 0);
+}
+
+ModelFile read_model(const std::filesystem::path& path, const std::string& quantize) {
+    ModelFile model = read_gguf_model(path);
+    if (!quantize.empty()) fail("--quantize is for safetensors folders; a GGUF file is used as it is");
+    return model;
+}
+
+}  // namespace
+
+ModelFile open_model_file(const std::filesystem::path& path, const std::string& quantize) {
+    try {
+        ModelFile model = read_model(path, quantize);
+        check_sizes(model);
+        complete_stop_tokens(model);
+        drop_invalid_defaults(model.chat.sampling);
+        const XXH128_hash_t hash = XXH3_128bits(model.identity.data(), model.identity.size());
+        model.identity = fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
+        return model;
+    } catch (const std::exception& error) {
+        fail("{}: {}", path.string(), error.what());
+    }
+}
+
+}  // namespace reprise
