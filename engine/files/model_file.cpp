@@ -8,6 +8,7 @@
 
 #include "engine/files/dimensions.h"
 #include "engine/files/errors.h"
+#include "engine/files/folder_model.h"
 #include "engine/files/gguf_model.h"
 
 namespace reprise {
@@ -56,6 +57,7 @@ void drop_invalid_defaults(SamplingParams& sampling) {
 }
 
 ModelFile read_model(const std::filesystem::path& path, const std::string& quantize) {
+    if (std::filesystem::is_directory(path)) return read_folder_model(path, quantize);
     ModelFile model = read_gguf_model(path);
     if (!quantize.empty()) fail("--quantize is for safetensors folders; a GGUF file is used as it is");
     return model;

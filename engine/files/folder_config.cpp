@@ -1,0 +1,119 @@
+#include "engine/files/folder_config.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "engine/files/dimensions.h"
+#include "engine/files/errors.h"
+
+namespace reprise {
+namespace {
+
+int dimension(const JsonValue& value, int most, std::optional<double> fallback = {}) {
+    return checked_dimension(value.where(), value.number(fallback), most);
+}
+
+void refuse_variants(const JsonValue& root, const JsonValue& settings) {
+    if (const JsonValue method = root["quantization_config"].or_else(settings["quantization_config"])) {
+        fail("weights already quantised ({}) are not supported; use the original model with --quantize, or a GGUF file",
+             method["quant_method"].text("quantization_config"));
+    }
+    for (const char* key : {"attention_bias", "mlp_bias", "use_sliding_window"}) {
+        if (settings[key].flag(false)) fail("{} = true is not supported", key);
+    }
+    if (!settings["attn_output_gate"].flag(true)) fail("attn_output_gate = false is not supported");
+    for (const char* key : {"hidden_act", "output_gate_type"}) {
+        const std::string activation = settings[key].text("silu");
+        if (activation != "silu" && activation != "swish") fail("{} '{}' is not supported", key, activation);
+    }
+}
+
+// Llama 3 stretches the slow rotations, keeps the fast ones, and blends those between.
+void stretch_like_llama3(const JsonValue& rope, const JsonValue& settings, std::vector<float>& frequencies) {
+    const double factor = rope["factor"].number();
+    const double few_turns = rope["low_freq_factor"].number();
+    const double many_turns = rope["high_freq_factor"].number();
+    const double context =
+        rope["original_max_position_embeddings"].or_else(settings["max_position_embeddings"]).number();
+    for (float& frequency : frequencies) {
+        const double turns = context * frequency / (2 * std::numbers::pi);
+        const double kept = std::clamp((turns - few_turns) / (many_turns - few_turns), 0.0, 1.0);
+        frequency = static_cast<float>(frequency * (kept + (1 - kept) / factor));
+    }
+}
+
+// Before transformers 5, the settings were at the top level and in rope_scaling.
+std::vector<float> read_rope(const JsonValue& settings, const Family& family, int head_size) {
+    const JsonValue rope = settings["rope_scaling"].or_else(settings["rope_parameters"]);
+    const auto setting = [&](const std::string& key) {
+        return rope[key].or_else(settings["rope_parameters"][key]).or_else(settings[key]);
+    };
+    const std::string type = rope["rope_type"].or_else(rope["type"]).text("default");
+    if (type != "default" && type != "linear" && type != "llama3") fail("RoPE scaling '{}' is not supported", type);
+    const double share = setting("partial_rotary_factor").number(family.default_rotary_share);
+    if (share != 1 && !family.hybrid) fail("partial_rotary_factor = {} is not supported for this model type", share);
+    std::vector<float> frequencies = rope_frequencies(
+        setting("rope_theta").number(10000),
+        checked_dimension("head_dim * partial_rotary_factor", std::floor(head_size * share), kLargestHead),
+        type == "linear" ? rope["factor"].number() : 1);
+    if (type == "llama3") stretch_like_llama3(rope, settings, frequencies);
+    return frequencies;
+}
+
+std::vector<bool> read_layer_kinds(const JsonValue& settings, const Family& family, int layers) {
+    if (!settings["layer_types"]) {
+        const int interval = family.hybrid ? dimension(settings["full_attention_interval"], kMostLayers, 4) : 1;
+        return recurrent_layers_by_interval(layers, interval);
+    }
+    std::vector<bool> recurrent;
+    for (const JsonValue& entry : settings["layer_types"].items()) {
+        const std::string kind = entry.text();
+        recurrent.push_back(family.hybrid && kind == "linear_attention");
+        if (!recurrent.back() && kind != "full_attention") fail("layers of type '{}' are not supported", kind);
+    }
+    return recurrent;
+}
+
+DeltaShape read_delta(const JsonValue& settings) {
+    return {.key_heads = dimension(settings["linear_num_key_heads"], kMostHeads),
+            .value_heads = dimension(settings["linear_num_value_heads"], kMostHeads),
+            .key_size = dimension(settings["linear_key_head_dim"], kLargestHead),
+            .value_size = dimension(settings["linear_value_head_dim"], kLargestHead),
+            .conv_taps = dimension(settings["linear_conv_kernel_dim"], kMostConvTaps),
+            .head_order = HeadOrder::kGrouped};
+}
+
+}  // namespace
+
+FolderConfig read_folder_config(const JsonValue& root) {
+    const Family& family = family_of_model_type(root["model_type"].text());
+    const JsonValue settings = root["text_config"].or_else(root);
+    refuse_variants(root, settings);
+
+    ModelConfig config{.architecture = std::string(family.architecture)};
+    config.layers = dimension(settings["num_hidden_layers"], kMostLayers);
+    config.width = dimension(settings["hidden_size"], kLargestWidth);
+    config.ffn_width = dimension(settings["intermediate_size"], kLargestWidth);
+    config.vocab = dimension(settings["vocab_size"], kLargestWidth);
+    config.context = dimension(settings["max_position_embeddings"], kLongestContext);
+    config.norm_epsilon = static_cast<float>(settings["rms_norm_eps"].number(1e-6));
+
+    AttentionShape& attention = config.attention;
+    attention.heads = dimension(settings["num_attention_heads"], kMostHeads);
+    attention.kv_heads = dimension(settings["num_key_value_heads"], kMostHeads, attention.heads);
+    const int usual_head_size =
+        family.default_head_size != 0 ? family.default_head_size : config.width / attention.heads;
+    attention.head_size = dimension(settings["head_dim"], kLargestHead, usual_head_size);
+    attention.rope_frequencies = read_rope(settings, family, attention.head_size);
+    config.recurrent_layers = read_layer_kinds(settings, family, config.layers);
+    if (family.hybrid) config.delta = read_delta(settings);
+
+    FolderConfig result{.family = &family, .model = std::move(config), .text_settings = settings};
+    if (const JsonValue tied = root["tie_word_embeddings"].or_else(settings["tie_word_embeddings"])) {
+        result.tied_head = tied.flag(false);
+    }
+    return result;
+}
+
+}  // namespace reprise

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "engine/files/families.h"
+#include "engine/files/json_value.h"
+
+namespace reprise {
+
+// What a Hugging Face config.json says.
+struct FolderConfig {
+    const Family* family = nullptr;
+    ModelConfig model;  // has_draft_block is left for the weights to say
+    std::optional<bool> tied_head;
+    JsonValue text_settings;  // the whole file, or its text_config
+};
+
+// Throws for any setting that Reprise would not compute as transformers does.
+FolderConfig read_folder_config(const JsonValue& root);
+
+}  // namespace reprise

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "engine/files/model_file.h"
+
+namespace reprise {
+
+// The files that are read besides the weights. Only config.json and tokenizer.json have to be there.
+inline constexpr const char* kFolderSettingsFiles[] = {
+    "config.json",         "tokenizer.json",     "tokenizer_config.json",   "generation_config.json",
+    "chat_template.jinja", "chat_template.json", "special_tokens_map.json",
+};
+
+// The Hugging Face half of open_model_file(), which checks and completes the result.
+ModelFile read_folder_model(const std::filesystem::path& folder, const std::string& quantize);
+
+}  // namespace reprise

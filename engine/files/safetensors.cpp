@@ -1,0 +1,64 @@
+#include "engine/files/safetensors.h"
+
+#include <cstring>
+#include <set>
+
+#include "engine/files/errors.h"
+#include "engine/files/json_value.h"
+
+namespace reprise {
+namespace {
+
+WeightType float_type(const std::string& tensor, const std::string& name) {
+    for (const WeightTypeInfo& info : kWeightTypes) {
+        if (info.block_values == 1 && info.name == name) return info.type;
+    }
+    fail("tensor {} has type {}, but only F32, F16 and BF16 are supported in safetensors", tensor, name);
+}
+
+}  // namespace
+
+std::vector<std::string> safetensors_file_names(const std::filesystem::path& folder) {
+    if (std::filesystem::exists(folder / kSafetensorsFile)) return {kSafetensorsFile};
+    const JsonValue index = JsonValue::read(folder / kSafetensorsIndex);
+    if (!index) fail("the folder has no {} or {}; weights must be safetensors", kSafetensorsFile, kSafetensorsIndex);
+    std::set<std::string> names;
+    for (const JsonValue& entry : index["weight_map"].items()) {
+        const std::string name = entry.text();
+        if (name.find('/') != std::string::npos) fail("{} names '{}', outside its folder", kSafetensorsIndex, name);
+        names.insert(name);
+    }
+    if (names.empty()) fail("{} names no files", kSafetensorsIndex);
+    return {names.begin(), names.end()};
+}
+
+std::vector<StoredTensor> read_safetensors(const std::shared_ptr<const MappedFile>& file,
+                                           const std::function<bool(const std::string&)>& wanted) {
+    const std::span<const std::byte> bytes = file->bytes();
+    uint64_t header_size = 0;
+    std::memcpy(&header_size, bytes.data(), std::min(sizeof(header_size), bytes.size()));
+    if (bytes.size() < sizeof(header_size) || header_size > bytes.size() - sizeof(header_size)) {
+        fail("{} is truncated or not safetensors: a header of {} bytes runs past its end", file->name(), header_size);
+    }
+    const JsonValue header =
+        JsonValue::parse(file->text().substr(sizeof(header_size), header_size), "the header of " + file->name());
+
+    std::vector<StoredTensor> tensors;
+    for (const JsonValue& entry : header.items()) {
+        const std::string& name = entry.key();
+        if (name == "__metadata__" || !wanted(name)) continue;
+        StoredTensor tensor{.name = name, .type = float_type(name, entry["dtype"].text()), .file = file};
+        for (const JsonValue& size : entry["shape"].items()) tensor.shape.push_back(size.size());
+        const std::vector<JsonValue> range = entry["data_offsets"].items();
+        if (range.size() != 2) fail("{} should be two numbers", entry["data_offsets"].where());
+        tensor.locate(bytes.subspan(sizeof(header_size) + header_size), range[0].size());
+        if (range[1].size() != range[0].size() + tensor.data.size()) {
+            fail("tensor {} is damaged: its shape and its data_offsets disagree", name);
+        }
+        tensors.push_back(std::move(tensor));
+    }
+    check_disjoint(tensors);
+    return tensors;
+}
+
+}  // namespace reprise

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "engine/files/stored_weights.h"
+
+namespace reprise {
+
+inline constexpr char kSafetensorsFile[] = "model.safetensors";
+inline constexpr char kSafetensorsIndex[] = "model.safetensors.index.json";
+
+// The files that hold a folder's weights, relative to it: the one file if it is there, or else what the index names.
+std::vector<std::string> safetensors_file_names(const std::filesystem::path& folder);
+
+// The tensors of one file whose names are `wanted`. The others may have any type.
+std::vector<StoredTensor> read_safetensors(const std::shared_ptr<const MappedFile>& file,
+                                           const std::function<bool(const std::string&)>& wanted);
+
+}  // namespace reprise

@@ -1,0 +1,89 @@
+#include "server/commands/inspect.h"
+
+#include <spdlog/fmt/fmt.h>
+#include <spdlog/fmt/ranges.h>
+
+#include <algorithm>
+#include <map>
+
+#include "engine/files/model_file.h"
+#include "engine/hub/resolve.h"
+
+namespace reprise {
+namespace {
+
+template <class... Args>
+void print_row(std::string_view label, fmt::format_string<Args...> format, Args&&... args) {
+    fmt::print("{:<15}{}\n", label, fmt::format(format, std::forward<Args>(args)...));
+}
+
+std::string mebibytes(size_t bytes) {
+    return fmt::format("{:.1f} MiB", static_cast<double>(bytes) / (1 << 20));
+}
+
+void print_dimensions(const ModelConfig& config) {
+    const auto recurrent = std::ranges::count(config.recurrent_layers, true);
+    print_row("architecture", "{}", config.architecture);
+    print_row("layers", "{} ({} recurrent, {} attention)", config.layers, recurrent, config.layers - recurrent);
+    print_row("width", "{} (feed-forward {})", config.width, config.ffn_width);
+    const AttentionShape& attention = config.attention;
+    print_row("attention", "{} heads and {} key-value heads of {}", attention.heads, attention.kv_heads,
+              attention.head_size);
+    if (recurrent != 0) {
+        const DeltaShape& delta = config.delta;
+        print_row("recurrence", "{} key heads of {} and {} value heads of {}", delta.key_heads, delta.key_size,
+                  delta.value_heads, delta.value_size);
+    }
+    print_row("vocabulary", "{}", config.vocab);
+    print_row("context", "{}", config.context);
+    print_row("MTP head", "{}", config.has_draft_block ? "yes" : "no");
+}
+
+void print_weights(const ModelFile& model) {
+    struct Total {
+        size_t tensors = 0;
+        size_t values = 0;
+        size_t bytes = 0;
+    };
+    Total all;
+    std::map<std::string_view, Total> by_type;
+    for (const TensorSummary& tensor : model.tensors) {
+        for (Total* total : {&all, &by_type[info_of(tensor.type).name]}) {
+            total->tensors += 1;
+            total->values += tensor.values;
+            total->bytes += row_bytes(tensor.type, tensor.values);
+        }
+    }
+    print_row("parameters", "{}{}", all.values, model.weights->has("output.weight") ? "" : " (tied head)");
+    print_row("weights", "{}", mebibytes(all.bytes));
+    for (const auto& [type, total] : by_type) {
+        print_row(fmt::format("  {}", type), "{} in {} tensors", mebibytes(total.bytes), total.tensors);
+    }
+}
+
+void print_chat(const ModelFile& model) {
+    const std::vector<std::string>& tokens = model.tokenizer.tokens;
+    std::vector<std::string> stops;
+    for (const size_t token : model.chat.stop_tokens) {
+        stops.push_back(fmt::format("{} {:?}", token, token < tokens.size() ? tokens[token] : ""));
+    }
+    print_row("chat template", "{}", model.chat.chat_template.empty() ? "no" : "yes");
+    print_row("stop tokens", "{}", fmt::join(stops, ", "));
+    const SamplingParams& sampling = model.chat.sampling;
+    print_row("sampling", "temperature {}, top_k {}, top_p {}, min_p {}, repetition_penalty {}", sampling.temperature,
+              sampling.top_k, sampling.top_p, sampling.min_p, sampling.repetition_penalty);
+}
+
+}  // namespace
+
+void inspect(const std::string& model, const std::string& quantize) {
+    const std::filesystem::path path = resolve_model(model);
+    const ModelFile file = open_model_file(path, quantize);
+    print_row("path", "{}", path.string());
+    print_dimensions(file.config);
+    print_weights(file);
+    print_chat(file);
+    print_row("identity", "{}", file.identity);
+}
+
+}  // namespace reprise

@@ -1,0 +1,13 @@
+#include "server/commands/pull.h"
+
+#include <iostream>
+
+#include "engine/hub/resolve.h"
+
+namespace reprise {
+
+void pull(const std::string& model) {
+    std::cout << update_model(model).string() << '\n';
+}
+
+}  // namespace reprise
