@@ -1,0 +1,279 @@
+"""Makes tiny models with seeded random weights, as Hugging Face folders and as GGUF files."""
+
+import json
+import re
+from pathlib import Path
+
+import gguf
+import numpy as np
+import tokenizers
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+
+CHAT_TEMPLATE = (
+    "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+WORD_PATTERN = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+CORPUS = """The system and the user tell the assistant a story. Hello there, world: what is the capital of France?
+Once upon a time a quick brown fox jumped over the lazy dog, and then they all went home to think about it."""
+
+COMMON = {
+    "vocab_size": 384,  # more than the tokenizer has, as in real models
+    "hidden_size": 64,
+    "intermediate_size": 128,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 32,
+    "max_position_embeddings": 4096,
+    "tie_word_embeddings": False,
+    "rope_parameters": {"rope_type": "default", "rope_theta": 5000.0},
+}
+ARCHITECTURES = {
+    "llama": (transformers.LlamaConfig, {"rms_norm_eps": 1e-5}),
+    "qwen3": (transformers.Qwen3Config, {}),
+    "qwen35": (
+        transformers.Qwen3_5TextConfig,
+        {
+            "num_hidden_layers": 4,
+            "linear_num_key_heads": 2,
+            "linear_num_value_heads": 4,
+            "linear_key_head_dim": 32,
+            "linear_value_head_dim": 32,
+            "rope_parameters": COMMON["rope_parameters"] | {"partial_rotary_factor": 0.5, "mrope_section": [3, 3, 2]},
+        },
+    ),
+}
+
+# The names that the gguf package does not know.
+QWEN35_NAMES = {
+    "post_attention_layernorm": "post_attention_norm",
+    "linear_attn.in_proj_qkv": "attn_qkv",
+    "linear_attn.in_proj_z": "attn_gate",
+    "linear_attn.in_proj_a": "ssm_alpha",
+    "linear_attn.in_proj_b": "ssm_beta",
+    "linear_attn.A_log": "ssm_a",
+    "linear_attn.dt_bias": "ssm_dt.bias",
+    "linear_attn.conv1d": "ssm_conv1d",
+    "linear_attn.norm": "ssm_norm",
+    "linear_attn.out_proj": "ssm_out",
+    "mtp.fc": "nextn.eh_proj",
+    "mtp.norm": "nextn.shared_head_norm",
+    "mtp.pre_fc_norm_embedding": "nextn.enorm",
+    "mtp.pre_fc_norm_hidden": "nextn.hnorm",
+}
+
+
+def make_tiny_model(folder, architecture="qwen35", *, seed=0, dtype=torch.float32, mtp=False, shards=1, **settings):
+    """Writes a Hugging Face folder, and returns it. `settings` replace those of config.json."""
+    folder = Path(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    tokenizer = make_tokenizer()
+    tokenizer.save_pretrained(folder)
+    config_class, defaults = ARCHITECTURES[architecture]
+    special = {"bos_token_id": None, "eos_token_id": tokenizer.eos_token_id}
+    config = config_class(**json.loads(json.dumps(COMMON | defaults | special | settings)))
+    config.save_pretrained(folder)
+
+    with torch.device("meta"):
+        shapes = {name: p.shape for name, p in transformers.AutoModelForCausalLM.from_config(config).named_parameters()}
+    if mtp:
+        shapes |= mtp_shapes(config, shapes)
+        edit_json(folder / "config.json", mtp_num_hidden_layers=1)
+    generator = torch.Generator().manual_seed(seed)
+    weights = {name: random_weight(name, shape, architecture, generator).to(dtype) for name, shape in shapes.items()}
+    write_weights(folder, weights, shards)
+    return folder
+
+
+def make_tokenizer():
+    byte_level = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    words = tokenizers.pre_tokenizers.Split(tokenizers.Regex(WORD_PATTERN), "isolated")
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE())
+    tokenizer.normalizer = tokenizers.normalizers.NFC()
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Sequence([words, byte_level])
+    tokenizer.decoder = tokenizers.decoders.ByteLevel()
+    trainer = tokenizers.trainers.BpeTrainer(
+        vocab_size=370, initial_alphabet=byte_level.alphabet(), show_progress=False
+    )
+    tokenizer.train_from_iterator([CORPUS], trainer)
+    tokenizer.add_special_tokens(["<|endoftext|>", "<|im_start|>", "<|im_end|>"])
+    tokenizer.add_tokens([tokenizers.AddedToken(text, normalized=False) for text in ("<think>", "</think>")])
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, eos_token="<|im_end|>", chat_template=CHAT_TEMPLATE
+    )
+
+
+def mtp_shapes(config, shapes):
+    layer = f"model.layers.{config.layer_types.index('full_attention')}."
+    width = config.hidden_size
+    return (
+        {name.replace(layer, "mtp.layers.0."): shape for name, shape in shapes.items() if name.startswith(layer)}
+        | {f"mtp.{name}.weight": (width,) for name in ("norm", "pre_fc_norm_embedding", "pre_fc_norm_hidden")}
+        | {"mtp.fc.weight": (width, 2 * width)}
+    )
+
+
+def is_zero_centred(name, architecture):
+    return architecture == "qwen35" and "norm" in name and "linear_attn" not in name
+
+
+def random_weight(name, shape, architecture, generator):
+    """Unlike a model's usual initial weights, these make every tensor matter to the logits."""
+    noise = torch.randn(shape, generator=generator)
+    if "norm" in name:
+        return 0.25 * noise + (0 if is_zero_centred(name, architecture) else 1)
+    if name.endswith("A_log"):  # memories from a few tokens to hundreds
+        return torch.linspace(-5, 0, shape[0])[noise.argsort()]
+    if name.endswith("dt_bias"):
+        return noise
+    peaked = "lm_head" in name or "embed_tokens" in name
+    return noise * (2.5 if peaked else 1) / shape[-1] ** 0.5
+
+
+def edit_json(path, **changes):
+    """Sets keys of a JSON file; None removes one."""
+    content = (json.loads(path.read_text()) if path.exists() else {}) | changes
+    path.write_text(json.dumps({key: value for key, value in content.items() if value is not None}))
+
+
+def read_weights(folder):
+    return {name: w.clone() for path in sorted(folder.glob("*.safetensors")) for name, w in load_file(path).items()}
+
+
+def write_weights(folder, weights, shards=1):
+    """Replaces a folder's weights."""
+    for path in folder.glob("*.safetensors*"):
+        path.unlink()
+    files = (
+        [f"model-{i + 1:05}-of-{shards:05}.safetensors" for i in range(shards)] if shards > 1 else ["model.safetensors"]
+    )
+    file_of = {name: files[i % shards] for i, name in enumerate(weights)}
+    for file in files:
+        save_file({name: w for name, w in weights.items() if file_of[name] == file}, folder / file, {"format": "pt"})
+    if shards > 1:
+        edit_json(folder / "model.safetensors.index.json", metadata={}, weight_map=file_of)
+
+
+def make_multimodal(folder):
+    """Renames a Qwen3.5 folder's weights and settings to the form that has a vision tower."""
+    weights = {name.replace("model.", "model.language_model.", 1): w for name, w in read_weights(folder).items()}
+    write_weights(folder, weights | {"model.visual.patch_embed.proj.weight": torch.ones(4, 3, 2, 2, 2)})
+    text = json.loads((folder / "config.json").read_text())
+    config = {"model_type": "qwen3_5", "tie_word_embeddings": text.pop("tie_word_embeddings"), "text_config": text}
+    (folder / "config.json").write_text(json.dumps(config | {"vision_config": {"hidden_size": 4}}))
+
+
+def write_gguf(folder, path, weight_type="F32", *, tensors_per_part=0, edit=None):
+    """Converts a folder from make_tiny_model, and returns the file, or the first part of a split one.
+
+    `weight_type` is any that the gguf package can write. `edit(writer, tensors)` may change the contents first.
+    """
+    config = transformers.AutoConfig.from_pretrained(folder)
+    architecture = next(name for name, (cls, _) in ARCHITECTURES.items() if type(config) is cls)
+    writer = gguf.GGUFWriter(path, architecture, split_max_tensors=tensors_per_part)
+    add_dimensions(writer, config)
+    add_tokenizer(writer, Path(folder), config)
+    tensors = gguf_tensors(folder, config, architecture)
+    if edit:
+        edit(writer, tensors)
+    for name, values in tensors.items():
+        is_matrix = values.ndim == 2 and "conv1d" not in name
+        kind = gguf.GGMLQuantizationType[weight_type if is_matrix else "F32"]
+        writer.add_tensor(name, gguf.quantize(values, kind), raw_dtype=kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return writer.format_shard_names(Path(path))[0]
+
+
+def add_dimensions(writer, config):
+    rope = config.rope_parameters
+    mtp_blocks = getattr(config, "mtp_num_hidden_layers", 0)
+    writer.add_block_count(config.num_hidden_layers + mtp_blocks)
+    if mtp_blocks:
+        writer.add_uint32(f"{writer.arch}.nextn_predict_layers", mtp_blocks)
+    writer.add_context_length(config.max_position_embeddings)
+    writer.add_embedding_length(config.hidden_size)
+    writer.add_feed_forward_length(config.intermediate_size)
+    writer.add_head_count(config.num_attention_heads)
+    writer.add_head_count_kv(config.num_key_value_heads)
+    writer.add_key_length(config.head_dim)
+    writer.add_value_length(config.head_dim)
+    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
+    writer.add_rope_freq_base(rope["rope_theta"])
+    writer.add_rope_dimension_count(int(config.head_dim * rope.get("partial_rotary_factor", 1)))
+    if rope["rope_type"] == "linear":
+        writer.add_rope_scaling_type(gguf.RopeScalingType.LINEAR)
+        writer.add_rope_scaling_factor(rope["factor"])
+    if writer.arch == "qwen35":
+        writer.add_rope_dimension_sections([*rope["mrope_section"], 0])
+        writer.add_ssm_conv_kernel(config.linear_conv_kernel_dim)
+        writer.add_ssm_state_size(config.linear_key_head_dim)
+        writer.add_uint32("qwen35.ssm.group_count", config.linear_num_key_heads)
+        writer.add_ssm_time_step_rank(config.linear_num_value_heads)
+        writer.add_ssm_inner_size(config.linear_num_value_heads * config.linear_value_head_dim)
+        writer.add_uint32("qwen35.full_attention_interval", config.layer_types.index("full_attention") + 1)
+
+
+def add_tokenizer(writer, folder, config):
+    tokenizer = json.loads((folder / "tokenizer.json").read_text())
+    tokens = [(f"[PAD{i}]", gguf.TokenType.UNUSED) for i in range(config.vocab_size)]
+    for text, i in tokenizer["model"]["vocab"].items():
+        tokens[i] = text, gguf.TokenType.NORMAL
+    for added in tokenizer["added_tokens"]:
+        kind = gguf.TokenType.CONTROL if added["special"] else gguf.TokenType.USER_DEFINED
+        tokens[added["id"]] = added["content"], kind
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("qwen2")
+    writer.add_token_list([text for text, _ in tokens])
+    writer.add_token_types([int(kind) for _, kind in tokens])
+    writer.add_token_merges([" ".join(pair) for pair in tokenizer["model"]["merges"]])
+    writer.add_eos_token_id(config.eos_token_id)
+    writer.add_add_bos_token(False)
+    writer.add_chat_template((folder / "chat_template.jinja").read_text())
+
+
+def gguf_name(name, architecture, layers):
+    name = re.sub(r"^mtp\.(layers\.0\.)?", lambda m: f"model.layers.{layers}." + ("" if m[1] else "mtp."), name)
+    in_layer = re.fullmatch(r"model\.layers\.(\d+)\.(.*?)(\.weight)?", name)
+    if architecture == "qwen35" and in_layer and in_layer[2] in QWEN35_NAMES:
+        return f"blk.{in_layer[1]}.{QWEN35_NAMES[in_layer[2]]}{in_layer[3] or ''}"
+    return gguf.get_tensor_name_map(gguf.MODEL_ARCH.QWEN3, layers + 1).get_name(name, try_suffixes=[".weight"])
+
+
+def gguf_tensors(folder, config, architecture):
+    tensors = {}
+    for name, weight in read_weights(Path(folder)).items():
+        values = weight.float().numpy() + is_zero_centred(name, architecture)
+        if "linear_attn" in name:
+            values = tile_value_heads(name, -np.exp(values) if name.endswith("A_log") else values, config)
+        if architecture == "llama" and name.endswith(("q_proj.weight", "k_proj.weight")):
+            values = (
+                values.reshape(-1, 2, config.head_dim // 2, config.hidden_size).swapaxes(1, 2).reshape(values.shape)
+            )
+        tensors[gguf_name(name, architecture, config.num_hidden_layers)] = np.ascontiguousarray(values)
+    if config.rope_parameters["rope_type"] == "llama3":
+        scaled, _ = transformers.modeling_rope_utils.ROPE_INIT_FUNCTIONS["llama3"](config, "cpu")
+        plain = config.rope_parameters["rope_theta"] ** (-torch.arange(len(scaled)) / len(scaled))
+        tensors["rope_freqs.weight"] = (plain / scaled).numpy()
+    return tensors
+
+
+def tile_value_heads(name, values, config):
+    """GGUF puts the first value head of every key head first, then every second one, and so on."""
+    key_heads, heads, size = config.linear_num_key_heads, config.linear_num_value_heads, config.linear_value_head_dim
+    order = np.arange(heads).reshape(key_heads, -1).T.flatten()
+    channels = (order[:, None] * size + np.arange(size)).flatten()
+    part = name.split("linear_attn.")[1].removesuffix(".weight")
+    if part in ("in_proj_qkv", "conv1d"):
+        first = len(values) - heads * size
+        return values.reshape(len(values), -1)[np.concatenate([np.arange(first), first + channels])]
+    if part == "out_proj":
+        return values[:, channels]
+    return values if part == "norm" else values[channels if part == "in_proj_z" else order]
