@@ -33,6 +33,8 @@ struct TokenizerSpec {
     std::vector<std::pair<std::string, std::string>> merges;
     Splitter splitter;
     std::optional<Token> leading_token;  // put before a raw text prompt
+    std::vector<Token> strip_before;     // added tokens that swallow the whitespace before them
+    std::vector<Token> strip_after;      // and after them
 };
 
 // The splitter that GGUF's tokenizer.ggml.pre names. Throws for an unknown name.

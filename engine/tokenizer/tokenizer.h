@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -16,14 +17,34 @@ struct TextSpan {
     size_t end = 0;
 };
 
+// A place where a text spells a control or added token.
+struct AddedToken {
+    Token token = 0;
+    bool control = false;
+    TextSpan span;
+};
+
+struct Encoding {
+    std::vector<Token> tokens;
+    std::vector<int> positions;  // for each offset asked about, how many tokens end at or before it
+};
+
 // Byte-level BPE. Safe to use from many threads.
 class Tokenizer {
 public:
+    // Throws one line that names the cause if the spec is damaged.
     explicit Tokenizer(TokenizerSpec spec);
     ~Tokenizer();
 
     // Tokenises a raw prompt, in which added tokens count, and puts the model's leading token first.
     [[nodiscard]] std::vector<Token> encode_prompt(std::string_view text) const;
+
+    // The control and added tokens in a text that `allowed` accepts, leftmost and then longest first.
+    [[nodiscard]] std::vector<AddedToken> find_added(std::string_view text,
+                                                     const std::function<bool(const AddedToken&)>& allowed) const;
+    // Tokenises a text in which only `added`, from find_added, count. `offsets` are ascending byte positions.
+    [[nodiscard]] Encoding encode(std::string_view text, std::span<const AddedToken> added,
+                                  std::span<const size_t> offsets = {}) const;
 
     // A token's bytes in a reply: empty for control tokens, padding, and ids past the vocabulary.
     [[nodiscard]] std::string_view text(Token token) const;
@@ -32,6 +53,7 @@ public:
 
 private:
     struct Tables;
+    class Encoder;
     std::unique_ptr<const Tables> tables_;
 };
 

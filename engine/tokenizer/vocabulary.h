@@ -1,0 +1,58 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/tokenizer/spec.h"
+
+namespace reprise {
+
+inline constexpr Token kNoToken = -1;
+
+// Every token's bytes and the merges between them, in flat arrays. Only normal tokens can be looked up or merged, so
+// plain text has no way to a control token.
+class Vocabulary {
+public:
+    struct Merge {
+        Token left;
+        Token right;
+        Token result;
+    };
+
+    explicit Vocabulary(const TokenizerSpec& spec);
+
+    [[nodiscard]] Token size() const { return static_cast<Token>(kinds_.size()); }
+    [[nodiscard]] TokenKind kind(Token token) const { return kinds_[token]; }
+    [[nodiscard]] std::string_view bytes(Token token) const {
+        return {bytes_.data() + offsets_[token], offsets_[token + 1] - offsets_[token]};
+    }
+
+    // Both give kNoToken if there is none.
+    [[nodiscard]] Token find(std::string_view word) const { return token_slots_[token_slot(word)]; }
+    [[nodiscard]] Token byte_token(char byte) const { return byte_tokens_[static_cast<uint8_t>(byte)]; }
+
+    // Negative if the two do not merge. Lower ranks merge first.
+    [[nodiscard]] int32_t rank(Token left, Token right) const { return merge_slots_[merge_slot(left, right)]; }
+    [[nodiscard]] const Merge& merge(int32_t rank) const { return merges_[rank]; }
+
+private:
+    void add_tokens(const TokenizerSpec& spec);
+    void add_merges(const TokenizerSpec& spec);
+    // The slot that holds a key, or the free one where it would go.
+    [[nodiscard]] size_t token_slot(std::string_view word) const;
+    [[nodiscard]] size_t merge_slot(Token left, Token right) const;
+
+    std::vector<TokenKind> kinds_;
+    std::string bytes_;
+    std::vector<uint32_t> offsets_;
+    std::vector<Merge> merges_;
+    std::array<Token, 256> byte_tokens_{};
+    uint64_t seed_;  // random, so that no file can be made to collide
+    std::vector<Token> token_slots_;
+    std::vector<int32_t> merge_slots_;
+};
+
+}  // namespace reprise
