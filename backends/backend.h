@@ -103,8 +103,9 @@ public:
     // Fills one result for each of the step's sequences.
     virtual void run(const Step& step, std::span<SequenceResult> results) = 0;
 
-    // Any thread may move a whole buffer in or out, while no step writes that buffer.
-    virtual void download(Pool pool, BufferId id, std::span<std::byte> bytes) const = 0;
+    // Any thread may move a whole buffer in or out, while no step writes what is moved. Of a page, only the first
+    // `tokens` positions are read and the rest come out as zeros: they may be in use, or left by another tenant.
+    virtual void download(Pool pool, BufferId id, int tokens, std::span<std::byte> bytes) const = 0;
     virtual void upload(Pool pool, BufferId id, std::span<const std::byte> bytes) = 0;
 };
 
