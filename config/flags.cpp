@@ -1,0 +1,62 @@
+#include "config/flags.h"
+
+#include <CLI/CLI.hpp>
+
+namespace reprise {
+namespace {
+
+struct CommandName {
+    Command command;
+    const char* name;
+    const char* help;
+};
+
+constexpr CommandName kCommands[] = {
+    {Command::kServe, "serve", "Serve a model over OpenAI's API."},
+    {Command::kPull, "pull", "Download a model from the Hugging Face hub."},
+    {Command::kInspect, "inspect", "Describe a model's files."},
+    {Command::kBench, "bench", "Time prefill and decoding, without HTTP, cache or drafts."},
+};
+
+void add_flag(CLI::App& command, const Option& option, Settings& settings) {
+    const std::string flag = "--" + option.name;
+    const auto note = [&settings, &option, flag](const std::string& text) { settings[option.name] = {text, flag}; };
+    const bool is_model = option.name == "model";
+    CLI::Option* added = command.add_option_function<std::string>(is_model ? "-m," + flag : flag, note, option.help);
+    added->type_name(option.value.placeholder);
+    if (option.value.list) {
+        added->delimiter(',')->join(',');
+    } else {
+        added->take_last();
+    }
+    if (is_model) command.add_option_function<std::string>("MODEL", note, "The same as --model.")->excludes(added);
+}
+
+}  // namespace
+
+std::optional<Flags> read_flags(const std::vector<std::string>& arguments) {
+    Flags flags;
+    CLI::App app("An OpenAI-compatible inference server for recurrent and hybrid language models.", "reprise");
+    app.set_version_flag("--version", "reprise " REPRISE_VERSION);
+    app.require_subcommand(0, 1);
+    app.footer("Each flag is also a variable (--cache-ram is REPRISE_CACHE_RAM) and a key in the --config file.");
+    for (const CommandName& entry : kCommands) {
+        CLI::App* command = app.add_subcommand(entry.name, entry.help);
+        command->callback([&flags, &entry] { flags.command = entry.command; });
+        for (const Option& option : all_options()) {
+            if (option.applies_to(entry.command)) add_flag(*command, option, flags.settings);
+        }
+    }
+    try {
+        app.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
+    } catch (const CLI::Success& request) {
+        app.exit(request);
+        return std::nullopt;
+    } catch (const CLI::ParseError& error) {
+        throw ConfigError(std::string(error.what()) + " (see --help)");
+    }
+    if (app.get_subcommands().empty()) throw ConfigError("name a command: serve, pull, inspect or bench (see --help)");
+    return flags;
+}
+
+}  // namespace reprise

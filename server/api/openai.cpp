@@ -1,0 +1,180 @@
+#include "server/api/openai.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <random>
+
+#include "server/api/request_options.h"
+#include "server/reply/utf8.h"
+
+namespace reprise::openai {
+namespace {
+
+constexpr std::string_view kHexDigits = "0123456789abcdef";
+
+// An option that changes the reply, so that ignoring it would mislead.
+struct Unsupported {
+    const char* name;
+    std::vector<std::string_view> harmless;  // values, as JSON, that ask for nothing
+};
+
+void refuse_unsupported(const Field& body) {
+    static const Unsupported kOptions[] = {
+        {"n", {"1", "1.0"}},
+        {"best_of", {"1", "1.0"}},
+        {"echo", {"false"}},
+        {"suffix", {R"("")"}},
+        {"tools", {"[]"}},
+        {"tool_choice", {R"("none")", R"("auto")"}},
+        {"functions", {"[]"}},
+        {"function_call", {R"("none")", R"("auto")"}},
+        {"response_format", {R"({"type":"text"})", "{}"}},
+        {"modalities", {R"(["text"])"}},
+        {"audio"},
+        {"web_search_options"},
+        // Other servers' extensions.
+        {"add_generation_prompt", {"true"}},
+        {"continue_final_message", {"false"}},
+        {"grammar", {R"("")"}},
+        {"guided_choice"},
+        {"guided_grammar"},
+        {"guided_json"},
+        {"guided_regex"},
+        {"json_schema"},
+        {"min_tokens", {"0"}},
+        {"prompt_logprobs"},
+        {"return_token_ids", {"false"}},
+        {"stop_token_ids", {"[]"}},
+        {"structured_outputs"},
+        {"use_beam_search", {"false"}},
+    };
+    for (const Unsupported& option : kOptions) {
+        const Field field = body[option.name];
+        if (!field || std::ranges::count(option.harmless, field.text()) > 0) continue;
+        const std::string exception = option.harmless.empty() ? "" : ", except as " + std::string(option.harmless[0]);
+        field.refuse("is not supported" + exception, "unsupported_parameter");
+    }
+}
+
+std::string random_id(std::string_view prefix) {
+    std::random_device device;
+    std::string id(prefix);
+    for (int word = 0; word < 3; ++word) {
+        const uint32_t bits = device();
+        for (int shift = 0; shift < 32; shift += 4) id += kHexDigits[bits >> shift & 15];
+    }
+    return id;
+}
+
+const char* error_type(Status status) {
+    switch (status) {
+        case Status::kUnauthorized: return "authentication_error";
+        case Status::kForbidden: return "permission_error";
+        case Status::kTooManyRequests: return "rate_limit_error";
+        default: return status >= Status::kInternalError ? "server_error" : "invalid_request_error";
+    }
+}
+
+Json usage_json(const Usage& usage) {
+    return {{"prompt_tokens", usage.prompt_tokens},
+            {"completion_tokens", usage.completion_tokens},
+            {"total_tokens", usage.prompt_tokens + usage.completion_tokens},
+            {"prompt_tokens_details", {{"cached_tokens", usage.cached_tokens}}},
+            {"completion_tokens_details", {{"accepted_prediction_tokens", usage.accepted_drafts}}}};
+}
+
+std::string server_sent(const std::string& data) {
+    return "data: " + data + "\n\n";
+}
+
+bool is_true(const Field& field) {
+    return field && field.boolean();
+}
+
+}  // namespace
+
+Call read_common_fields(const Field& body, const ServedModel& model, std::string_view id_prefix) {
+    refuse_unsupported(body);
+    if (const Field name = body["model"]) (void)name.string();  // any name means the served model
+    return {.id = random_id(id_prefix),
+            .options = read_options(body, model.defaults(), model.vocab()),
+            .stream = is_true(body["stream"])};
+}
+
+std::string error_json(const ApiError& error) {
+    const auto or_null = [](const std::string& text) { return text.empty() ? Json() : Json(text); };
+    return to_text({{"error",
+                     {{"message", error.what()},
+                      {"type", error_type(error.status)},
+                      {"param", or_null(error.field)},
+                      {"code", or_null(error.code)}}}});
+}
+
+std::string token_name(std::string_view bytes) {
+    if (is_utf8(bytes)) return std::string(bytes);
+    std::string name = "bytes:";
+    for (const uint8_t byte : bytes) name += {'\\', 'x', kHexDigits[byte >> 4], kHexDigits[byte & 15]};
+    return name;
+}
+
+float finite_logprob(float logprob) {
+    return std::max(logprob, -9999.0F);
+}
+
+Writer::Writer(const Call& call, const Field& body, const ServedModel& model, Objects objects)
+    : tokenizer_(model.tokenizer()),
+      id_(call.id),
+      model_name_(model.name()),
+      object_(call.stream ? objects.chunk : objects.whole),
+      stream_(call.stream),
+      logprobs_(call.options.sampling.logprobs),
+      include_usage_(is_true(body["stream_options"]["include_usage"])) {}
+
+std::string Writer::whole(std::span<const Event> events) {
+    std::string text;
+    std::vector<const TextEvent*> tokens;
+    for (const Event& event : events.first(events.size() - 1)) {
+        tokens.push_back(&std::get<TextEvent>(event));
+        text += tokens.back()->text;
+    }
+    const auto& finish = std::get<FinishEvent>(events.back());
+    return envelope(choices(text + finish.text, tokens, &finish), &finish.usage);
+}
+
+std::string Writer::streamed(const Event& event) {
+    if (const TextEvent* token = std::get_if<TextEvent>(&event)) {
+        return server_sent(envelope(choices(token->text, {&token, 1}, nullptr), nullptr));
+    }
+    const auto& finish = std::get<FinishEvent>(event);
+    std::string ending = server_sent(envelope(choices(finish.text, {}, &finish), nullptr));
+    if (include_usage_) ending += server_sent(envelope(Json::array(), &finish.usage));
+    return ending + server_sent("[DONE]");
+}
+
+// These dialects have no event for it, and clients that time a stream would take an empty chunk for a token.
+std::string Writer::heartbeat() {
+    return ": keep-alive\n\n";
+}
+
+std::string Writer::failure(const ApiError& error) {
+    return server_sent(error_json(error));
+}
+
+Json Writer::choices(const std::string& text, Tokens tokens, const FinishEvent* finish) {
+    Json choices = Json::array();
+    Json& choice = choices.emplace_back();
+    choice["index"] = 0;
+    add_text(choice, text, stream_);
+    choice["logprobs"] = logprobs_ && !tokens.empty() ? logprobs(tokens) : Json();
+    choice["finish_reason"] = finish == nullptr ? Json() : Json(finish->cut_short ? "length" : "stop");
+    return choices;
+}
+
+std::string Writer::envelope(Json choices, const Usage* usage) const {
+    Json json = {{"id", id_}, {"object", object_}, {"created", created_}, {"model", model_name_}};
+    if (usage != nullptr || include_usage_) json["usage"] = usage != nullptr ? usage_json(*usage) : Json();
+    json["choices"] = std::move(choices);
+    return to_text(json);
+}
+
+}  // namespace reprise::openai

@@ -1,0 +1,112 @@
+#include "server/api/request_options.h"
+
+#include <algorithm>
+#include <charconv>
+#include <climits>
+#include <nlohmann/json.hpp>
+#include <utility>
+
+namespace reprise {
+namespace {
+
+constexpr size_t kMaxStopStrings = 64;
+constexpr size_t kMaxStopBytes = 1024;
+constexpr size_t kMaxTemplateVariables = 64;
+// Dividing by less could overflow, and would pick the same token as greedy sampling does.
+constexpr float kLeastTemperature = 1e-5F;
+
+int capped_integer(const Field& field, int least) {
+    return static_cast<int>(std::min<int64_t>(field.integer(least), INT_MAX));
+}
+
+std::vector<std::string> read_stop_strings(const Field& field) {
+    const size_t count = field.is_string() ? 1 : field.length();
+    if (count > kMaxStopStrings) field.refuse("may hold at most " + std::to_string(kMaxStopStrings) + " strings");
+    std::vector<std::string> strings;
+    for (size_t i = 0; i < count; ++i) {
+        const Field item = field.is_string() ? field : field.item(i);
+        if (item.string().size() > kMaxStopBytes) item.refuse("is over " + std::to_string(kMaxStopBytes) + " bytes");
+        if (!item.string().empty()) strings.push_back(item.string());
+    }
+    return strings;
+}
+
+std::vector<std::pair<Token, float>> read_logit_bias(const Field& field, int vocab) {
+    std::vector<std::pair<Token, float>> biases;
+    for (const auto& [key, bias] : field.members()) {
+        Token token = -1;
+        std::from_chars(key.data(), key.data() + key.size(), token);
+        if (token < 0 || token >= vocab || key != std::to_string(token)) {
+            field.refuse("must have token ids from 0 to " + std::to_string(vocab - 1) + " as keys, but has '" + key +
+                         "'");
+        }
+        if (bias) biases.emplace_back(token, bias.number(-100, 100));
+    }
+    return biases;
+}
+
+void read_template_variables(const Field& field, std::map<std::string, std::string>& variables) {
+    const auto members = field.members();
+    if (members.size() > kMaxTemplateVariables) {
+        field.refuse("may hold at most " + std::to_string(kMaxTemplateVariables) + " variables");
+    }
+    for (const auto& [name, value] : members) {
+        if (name == "messages") value.refuse("cannot be set");
+        if (value) variables[name] = value.text();
+    }
+}
+
+// Calls `visit(name, read)` for each field, where `read` stores that field's value in `options`.
+void for_each_option(ReplyOptions& options, int vocab, const auto& visit) {
+    SamplingParams& sampling = options.sampling;
+    auto& variables = options.template_variables;
+    visit("temperature", [&](const Field& field) {
+        const float temperature = field.number(0, 100);
+        sampling.temperature = temperature < kLeastTemperature ? 0 : temperature;
+    });
+    visit("top_k", [&](const Field& field) { sampling.top_k = std::max(capped_integer(field, -1), 0); });
+    visit("top_p", [&](const Field& field) { sampling.top_p = field.number(0, 1); });
+    visit("min_p", [&](const Field& field) { sampling.min_p = field.number(0, 1); });
+    visit("repetition_penalty", [&](const Field& field) { sampling.repetition_penalty = field.number(0.01, 100); });
+    visit("presence_penalty", [&](const Field& field) { sampling.presence_penalty = field.number(-2, 2); });
+    visit("frequency_penalty", [&](const Field& field) { sampling.frequency_penalty = field.number(-2, 2); });
+    visit("logit_bias", [&](const Field& field) { sampling.logit_bias = read_logit_bias(field, vocab); });
+    visit("seed", [&](const Field& field) {  // front ends send -1 to mean a random one
+        options.seed = field.text() == "-1" ? std::nullopt : std::optional(field.bits());
+    });
+    for (const char* name : {"max_tokens", "max_completion_tokens"}) {
+        visit(name, [&](const Field& field) { options.max_tokens = capped_integer(field, 1); });
+    }
+    visit("stop", [&](const Field& field) { options.stop = read_stop_strings(field); });
+    visit("ignore_eos", [&](const Field& field) { options.ignore_eos = field.boolean(); });
+    visit("cache_salt", [&](const Field& field) { options.cache_salt = field.string(); });
+    visit("reasoning_effort", [&](const Field& field) {
+        const bool thinks = field.string() != "none";
+        variables["enable_thinking"] = thinks ? "true" : "false";
+        if (thinks) variables["reasoning_effort"] = field.text();
+    });
+    visit("chat_template_kwargs", [&](const Field& field) { read_template_variables(field, variables); });
+}
+
+}  // namespace
+
+ReplyOptions read_options(const Field& body, ReplyOptions options, int vocab) {
+    for_each_option(options, vocab, [&](const char* name, const auto& read) {
+        if (const Field field = body[name]) read(field);
+    });
+    return options;
+}
+
+ReplyOptions read_defaults(const std::string& json, const SamplingParams& model_defaults, int vocab) {
+    const Json document = parse_json(json);
+    const Field table(document);
+    ReplyOptions options{.sampling = model_defaults};
+    for (const auto& member : table.members()) {
+        bool known = false;
+        for_each_option(options, vocab, [&](const char* name, const auto& /*read*/) { known |= member.first == name; });
+        if (!known) member.second.refuse("is not a request field that can have a default");
+    }
+    return read_options(table, options, vocab);
+}
+
+}  // namespace reprise

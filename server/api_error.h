@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+namespace reprise {
+
+enum class Status : uint16_t {
+    kOk = 200,
+    kNoContent = 204,
+    kBadRequest = 400,
+    kUnauthorized = 401,
+    kForbidden = 403,
+    kNotFound = 404,
+    kMethodNotAllowed = 405,
+    kTooLarge = 413,
+    kTooManyRequests = 429,
+    kClientLeft = 499,
+    kInternalError = 500,
+    kUnavailable = 503,
+};
+
+// Why a request failed, in terms that any dialect can spell in its own way.
+struct ApiError : std::runtime_error {
+    ApiError(Status status, const std::string& message, std::string field = {}, std::string code = {})
+        : std::runtime_error(message), status(status), field(std::move(field)), code(std::move(code)) {}
+
+    Status status;
+    std::string field;  // the request's field at fault, if any
+    std::string code;   // for programs to match, if any
+};
+
+}  // namespace reprise

@@ -1,0 +1,96 @@
+#include "server/commands/bench.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <random>
+
+#include "engine/hub/resolve.h"
+#include "server/start_engine.h"
+
+namespace reprise {
+namespace {
+
+struct Workload {
+    int streams;
+    int prompt_tokens;
+    int reply_tokens;
+};
+
+void wait_for_end(Generation& generation) {
+    GenerationUpdate update;
+    while (!update.finish) update = generation.wait(std::chrono::seconds(10));
+    if (update.finish == FinishReason::kError) throw std::runtime_error(update.error);
+}
+
+class Bench {
+public:
+    Bench(const Config& config, const ModelFile& file)
+        : engine_(start_engine(config, file)), sampling_(file.chat.sampling), any_token_(0, file.config.vocab - 1) {}
+
+    [[nodiscard]] int context() const { return engine_->context(); }
+
+    double median_seconds(const Workload& workload, int rounds) {
+        std::vector<double> times(rounds);
+        std::ranges::generate(times, [&] { return seconds(workload); });
+        std::ranges::sort(times);
+        return times[times.size() / 2];
+    }
+
+private:
+    double seconds(const Workload& workload) {
+        GenerationRequest request{.id = "bench",
+                                  .prompt = std::vector<Token>(workload.prompt_tokens),
+                                  .sampling = sampling_,
+                                  .max_tokens = workload.reply_tokens,
+                                  .ignore_eos = true};
+        const auto start = std::chrono::steady_clock::now();
+        std::vector<std::unique_ptr<Generation>> generations;
+        for (int stream = 0; stream < workload.streams; ++stream) {
+            std::ranges::generate(request.prompt, [this] { return any_token_(random_); });
+            request.sampling.seed = random_();
+            generations.push_back(engine_->submit(request));
+        }
+        for (const auto& generation : generations) wait_for_end(*generation);
+        return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    }
+
+    std::unique_ptr<Engine> engine_;
+    SamplingParams sampling_;
+    std::mt19937 random_;
+    std::uniform_int_distribution<Token> any_token_;
+};
+
+void report(const char* workload, int size, double rate) {
+    std::printf("%-16s%10.1f tok/s\n", (workload + std::to_string(size)).c_str(), rate);
+    std::fflush(stdout);
+}
+
+}  // namespace
+
+void bench(Config config) {
+    config.slots = config.queue = std::ranges::max(config.bench_streams);
+    config.cache_ram = 0;
+    config.draft = "off";
+    Bench bench(config, open_model_file(resolve_model(config.model), config.quantize));
+    const int longest = std::max(std::ranges::max(config.bench_prompts), config.bench_tokens);
+    if (longest >= bench.context()) {
+        throw std::runtime_error("--prompts and --tokens must be below the context, " +
+                                 std::to_string(bench.context()));
+    }
+    spdlog::set_level(spdlog::level::warn);  // no line for each request
+
+    bench.median_seconds({1, std::min(longest, 32), 2}, 1);  // warms up
+    for (const int length : config.bench_prompts) {
+        report("prefill-", length, length / bench.median_seconds({1, length, 1}, config.bench_rounds));
+    }
+    // With a prompt of one token, every step is a decoding step.
+    for (const int streams : config.bench_streams) {
+        const double seconds = bench.median_seconds({streams, 1, config.bench_tokens}, config.bench_rounds);
+        report("decode-", streams, config.bench_tokens / seconds * streams);
+    }
+}
+
+}  // namespace reprise

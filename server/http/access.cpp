@@ -1,0 +1,69 @@
+#include "server/http/access.h"
+
+#include <arpa/inet.h>
+#include <strings.h>
+
+#include <algorithm>
+
+#include "server/api_error.h"
+
+namespace reprise {
+namespace {
+
+bool same_name(std::string_view a, std::string_view b) {
+    return a.size() == b.size() && strncasecmp(a.data(), b.data(), a.size()) == 0;
+}
+
+bool listed(const std::vector<std::string>& list, std::string_view name) {
+    return std::ranges::any_of(list, [&](const std::string& item) { return item == "*" || same_name(item, name); });
+}
+
+std::string without_port(const std::string& host) {
+    return host.starts_with('[') ? host.substr(1, host.find(']') - 1) : host.substr(0, host.find(':'));
+}
+
+// Takes the same time however much of the key is right.
+bool same_secret(std::string_view given, std::string_view secret) {
+    size_t difference = given.size() ^ secret.size();
+    for (size_t i = 0; i < given.size(); ++i) difference |= static_cast<uint8_t>(given[i] ^ secret[i % secret.size()]);
+    return difference == 0;
+}
+
+}  // namespace
+
+bool is_loopback(const std::string& host) {
+    in_addr address{};
+    if (inet_pton(AF_INET, host.c_str(), &address) == 1) return ntohl(address.s_addr) >> 24 == IN_LOOPBACKNET;
+    return host == "::1" || same_name(host, "localhost");
+}
+
+void check_origin_and_host(const Config& config, const std::string& origin, const std::string& host) {
+    // With a key a strange name gains nothing, and beyond loopback the names are not ours to know.
+    if (!host.empty() && config.api_key.empty() && is_loopback(config.host)) {
+        const std::string name = without_port(host);
+        if (!is_loopback(name) && !listed(config.allowed_hosts, name) && !listed(config.allowed_hosts, host)) {
+            throw ApiError(Status::kForbidden,
+                           "The Host '" + name + "' is not allowed. If you trust it, add it to --allow-host.", {},
+                           "host_not_allowed");
+        }
+    }
+    const bool own_page = same_name(origin, "http://" + host) || same_name(origin, "https://" + host);
+    if (!origin.empty() && !own_page && !listed(config.allowed_origins, origin)) {
+        throw ApiError(Status::kForbidden,
+                       "The Origin '" + origin + "' is not allowed. If you trust it, add it to --allow-origin.", {},
+                       "origin_not_allowed");
+    }
+}
+
+void check_api_key(const Config& config, std::string_view authorization, std::string_view api_key) {
+    if (config.api_key.empty() || same_secret(api_key, config.api_key)) return;
+    constexpr std::string_view kScheme = "Bearer ";
+    if (same_name(authorization.substr(0, kScheme.size()), kScheme) &&
+        same_secret(authorization.substr(kScheme.size()), config.api_key)) {
+        return;
+    }
+    throw ApiError(Status::kUnauthorized, "The API key is missing or wrong. Send it as 'Authorization: Bearer KEY'.",
+                   {}, "invalid_api_key");
+}
+
+}  // namespace reprise

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "server/api_error.h"
+
+namespace reprise {
+
+struct HttpRequest {
+    std::string path;
+    std::string body;
+    // Throws ApiError if the client has left or the server is stopping. Valid until the response has been sent.
+    std::function<void()> check_connection;
+};
+
+// Sends bytes at once. Throws ApiError if the client has left.
+using Send = std::function<void(std::string_view)>;
+
+struct HttpResponse {
+    std::string json;
+    std::function<void(const Send&)> stream;  // if set, it sends server-sent events in place of `json`
+};
+
+struct Route {
+    std::string method;
+    std::string path;                                        // a final * matches any ending
+    std::function<HttpResponse(const HttpRequest&)> handle;  // may throw ApiError
+    std::function<std::string(const ApiError&)> error_json;
+    bool needs_key = true;
+};
+
+}  // namespace reprise

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+#include <string_view>
+
+namespace reprise {
+
+// Keys keep their order, because it reaches prompts.
+using Json = nlohmann::ordered_json;
+
+// Parses a client's JSON in linear time, within limits on its depth and its number of values. Throws ApiError, which
+// names the field where reading stopped.
+Json parse_json(std::string_view text);
+
+// Compact, and valid UTF-8 whatever the strings hold.
+std::string to_text(const Json& json);
+
+}  // namespace reprise

@@ -1,0 +1,59 @@
+#include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/spdlog.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+
+#include "config/config.h"
+#include "server/commands/bench.h"
+#include "server/commands/inspect.h"
+#include "server/commands/pull.h"
+#include "server/commands/serve.h"
+
+namespace reprise {
+namespace {
+
+Environment process_environment() {
+    Environment environment;
+    for (char** entry = environ; *entry != nullptr; ++entry) {
+        const std::string text = *entry;
+        const size_t equals = text.find('=');
+        environment.emplace(text.substr(0, equals), text.substr(equals + 1));
+    }
+    return environment;
+}
+
+void run(const Config& config) {
+    spdlog::set_default_logger(spdlog::stderr_logger_mt("reprise"));
+    spdlog::set_pattern("%Y-%m-%d %H:%M:%S.%e %l %v");
+    for (const std::string& name : config.unknown_variables) spdlog::warn("{} is not an option, and is ignored", name);
+    switch (config.command) {
+        case Command::kServe: return serve(config);
+        case Command::kBench: return bench(config);
+        case Command::kInspect: return inspect(config.model, config.quantize);
+        case Command::kPull: return pull(config.model);
+    }
+}
+
+int fail(std::string cause) {
+    std::ranges::replace(cause, '\n', ' ');
+    std::fprintf(stderr, "reprise: %s\n", cause.c_str());
+    return EXIT_FAILURE;
+}
+
+}  // namespace
+}  // namespace reprise
+
+int main(int argc, char** argv) {
+    try {
+        const auto config = reprise::resolve_config({argv + 1, argv + argc}, reprise::process_environment());
+        if (config) reprise::run(*config);
+        return EXIT_SUCCESS;
+    } catch (const std::bad_alloc&) {
+        return reprise::fail("out of memory");
+    } catch (const std::exception& error) {
+        return reprise::fail(error.what());
+    }
+}

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "sampling/params.h"
+
+namespace reprise {
+
+// What a request may choose, in any dialect, besides its prompt.
+struct ReplyOptions {
+    SamplingParams sampling;        // but for its seed
+    std::optional<uint64_t> seed;   // unset: random
+    std::optional<int> max_tokens;  // unset: as many as fit
+    std::vector<std::string> stop;
+    bool ignore_eos = false;
+    std::string cache_salt;
+    std::map<std::string, std::string> template_variables;  // the values are JSON
+};
+
+}  // namespace reprise

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace reprise {
+
+// Passes text on up to the first stop string that it completes, however the text is cut into pieces.
+class StopStrings {
+public:
+    // None may be empty.
+    explicit StopStrings(const std::vector<std::string>& strings);
+
+    // Holds back whatever may yet turn out to start a stop string.
+    std::string push(std::string_view text);
+    // What is left when no more text will come.
+    std::string finish();
+    [[nodiscard]] bool stopped() const { return stopped_; }
+
+private:
+    // Knuth, Morris and Pratt's matcher, which reads each byte once.
+    struct Matcher {
+        std::string string;
+        std::vector<size_t> fallback;  // [n]: the longest proper prefix that is also a suffix of the first n bytes
+        size_t matched = 0;
+
+        [[nodiscard]] size_t after(size_t length, char byte) const;
+    };
+
+    std::vector<Matcher> matchers_;
+    std::string held_;
+    bool stopped_ = false;
+};
+
+}  // namespace reprise

@@ -1,0 +1,110 @@
+#include "server/routes.h"
+
+#include <chrono>
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "server/api/dialect.h"
+#include "server/api/openai.h"
+
+namespace reprise {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+// A closed connection can only be found by asking, and every wake takes a core from the model for a moment.
+constexpr auto kConnectionCheckInterval = 200ms;
+constexpr auto kHeartbeatInterval = 2s;
+
+// A reply on its way to a client.
+class Delivery {
+public:
+    Delivery(Reply reply, std::unique_ptr<ReplyWriter> writer, std::function<void()> check_connection)
+        : reply_(std::move(reply)), writer_(std::move(writer)), check_connection_(std::move(check_connection)) {}
+
+    std::string collect() {
+        std::vector<Event> events;
+        while (!reply_.finished()) {
+            for (Event& event : next_events()) events.push_back(std::move(event));
+        }
+        return writer_->whole(events);
+    }
+
+    void stream(const Send& send) {
+        try {
+            for (auto last_sent = Clock::now(); !reply_.finished();) {
+                std::string bytes;
+                for (const Event& event : next_events()) bytes += writer_->streamed(event);
+                if (bytes.empty() && Clock::now() - last_sent < kHeartbeatInterval) continue;
+                send(bytes.empty() ? writer_->heartbeat() : bytes);
+                last_sent = Clock::now();
+            }
+        } catch (const ApiError& error) {
+            send(writer_->failure(error));
+        }
+    }
+
+private:
+    std::vector<Event> next_events() {
+        if (Clock::now() - last_check_ >= kConnectionCheckInterval) {
+            check_connection_();
+            last_check_ = Clock::now();
+        }
+        return reply_.wait(kConnectionCheckInterval);
+    }
+
+    Reply reply_;
+    std::unique_ptr<ReplyWriter> writer_;
+    std::function<void()> check_connection_;
+    Clock::time_point last_check_ = Clock::now();
+};
+
+Call read_call(const std::string& body, Dialect dialect, const ServedModel& model) {
+    const Json document = parse_json(body);
+    return dialect(Field(document), model);
+}
+
+// The request is checked and queued before any header is sent, so that every refusal keeps its status.
+HttpResponse generate(const HttpRequest& request, Dialect dialect, ServedModel& model) {
+    Call call = read_call(request.body, dialect, model);
+    auto delivery = std::make_shared<Delivery>(model.start(call.id, std::move(call.prompt), call.options, call.stream),
+                                               std::move(call.writer), request.check_connection);
+    if (!call.stream) return {delivery->collect()};
+    return {.stream = [delivery](const Send& send) { delivery->stream(send); }};
+}
+
+// Clients look for the context under one name or the other.
+Json describe(const ServedModel& model) {
+    return {{"id", model.name()},
+            {"object", "model"},
+            {"created", model.created()},
+            {"owned_by", "reprise"},
+            {"context_length", model.context()},
+            {"max_model_len", model.context()}};
+}
+
+}  // namespace
+
+std::vector<Route> make_routes(ServedModel& model) {
+    const auto speaks = [&model](Dialect dialect) {
+        return [&model, dialect](const HttpRequest& request) { return generate(request, dialect, model); };
+    };
+    const auto always = [](const Json& json) {
+        return [text = to_text(json)](const HttpRequest& /*request*/) { return HttpResponse{text}; };
+    };
+    const Json models = {{"object", "list"}, {"data", Json::array({describe(model)})}};
+    return {
+        {"POST", "/v1/chat/completions", speaks(read_chat_completion), openai::error_json},
+        {"POST", "/v1/completions", speaks(read_completion), openai::error_json},
+        {"GET", "/v1/models", always(models), openai::error_json},
+        {"GET", "/v1/models/*", always(describe(model)), openai::error_json},
+        {.method = "GET",
+         .path = "/health",
+         .handle = always({{"status", "ok"}}),
+         .error_json = openai::error_json,
+         .needs_key = false},
+    };
+}
+
+}  // namespace reprise

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <vector>
+
+#include "server/http/exchange.h"
+#include "server/served_model.h"
+
+namespace reprise {
+
+// Every endpoint. The model must outlive them.
+std::vector<Route> make_routes(ServedModel& model);
+
+}  // namespace reprise

@@ -1,0 +1,42 @@
+#include "server/start_engine.h"
+
+#include <spdlog/spdlog.h>
+
+#include <utility>
+
+#include "engine/load.h"
+
+namespace reprise {
+namespace {
+
+DraftMode draft_mode(const std::string& name) {
+    if (name == "off") return DraftMode::kOff;
+    if (name == "ngram") return DraftMode::kNgram;
+    return name == "mtp" ? DraftMode::kMtp : DraftMode::kAuto;
+}
+
+}  // namespace
+
+std::unique_ptr<Engine> start_engine(const Config& config, const ModelFile& file) {
+    const DraftMode draft = draft_mode(config.draft);
+    const bool draft_head = draft == DraftMode::kAuto || draft == DraftMode::kMtp;
+    LoadedModel model = load_model(file, {.threads = config.threads, .draft_head = draft_head});
+    const EngineOptions options{.slots = config.slots,
+                                .queue = config.queue,
+                                .model_context = file.config.context,
+                                .context = config.context,
+                                .memory = model.free_memory,
+                                .cache_ram = config.cache_ram,
+                                .cache_dir = config.cache_dir,
+                                .cache_dir_size = config.cache_dir_size,
+                                .cache_dir_rate = config.cache_dir_rate,
+                                .model_identity = file.identity,
+                                .draft = draft,
+                                .stop_tokens = file.chat.stop_tokens};
+    auto engine = std::make_unique<Engine>(std::move(model.backend), options);
+    spdlog::info("Loaded {} on {}: {} slots, a context of {} tokens", file.config.architecture, model.description,
+                 config.slots, engine->context());
+    return engine;
+}
+
+}  // namespace reprise
