@@ -13,6 +13,7 @@ namespace reprise {
 struct ChatPrompt {
     std::vector<Token> tokens;
     std::vector<int> boundaries;  // see GenerationRequest
+    std::string text;             // as the template wrote it
 };
 
 // The template cannot be parsed, or refuses a conversation.

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+// Templates come with untrusted model files, so everything that they can use up is bounded here.
+namespace reprise::jinja {
+
+inline constexpr size_t kMaxSourceBytes = size_t{1} << 20;
+inline constexpr size_t kMaxTextBytes = size_t{64} << 20;
+inline constexpr size_t kMaxItems = size_t{1} << 20;
+inline constexpr int64_t kMaxMemory = int64_t{512} << 20;
+inline constexpr size_t kMaxSteps = 50'000'000;
+inline constexpr size_t kBytesPerStep = 64;  // of text that is only copied or compared
+inline constexpr int kMaxNesting = 200;      // of syntax, and of values
+inline constexpr int kMaxRecursion = 1000;   // of evaluation
+
+struct Error : std::runtime_error {
+    explicit Error(const std::string& message) : std::runtime_error(message) {}
+    Error(const std::string& message, int line)
+        : std::runtime_error("chat template, line " + std::to_string(line) + ": " + message), complete(true) {}
+
+    bool complete = false;  // needs no line number added
+};
+
+// The budget belongs to the thread, so that every string and list is counted without a handle to pass around.
+void reset_budget();
+void spend(size_t steps);
+
+// Counts bytes against the budget for as long as it lives.
+class Lease {
+public:
+    Lease() = default;
+    explicit Lease(size_t bytes) { grow(bytes); }
+    Lease(const Lease& other) : Lease(other.bytes_) {}
+    Lease(Lease&& other) noexcept : bytes_(std::exchange(other.bytes_, 0)) {}
+    Lease& operator=(Lease other) noexcept {
+        std::swap(bytes_, other.bytes_);
+        return *this;
+    }
+    ~Lease();
+
+    void grow(size_t bytes);
+
+private:
+    size_t bytes_ = 0;
+};
+
+// One level of recursion.
+class Descent {
+public:
+    Descent(int& depth, int limit) : depth_(depth) {
+        if (depth_ >= limit) throw Error("the nesting is too deep");
+        ++depth_;
+    }
+    Descent(const Descent&) = delete;
+    Descent& operator=(const Descent&) = delete;
+    ~Descent() { --depth_; }
+
+private:
+    int& depth_;
+};
+
+}  // namespace reprise::jinja

@@ -1,0 +1,49 @@
+// Usage: probe_text TOKENIZER_JSON [SPLITTER]. Answers each line of JSON on standard input with one line.
+//   {"text": ...} gives its tokens, their text and their names.
+//   {"template": ..., "variables": ...} gives the prompt's text, tokens and boundaries, or an error.
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "server/chat/chat_template.h"
+
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json encode(const Json& request, const reprise::Tokenizer& tokenizer) {
+    const std::vector<reprise::Token> tokens = tokenizer.encode_prompt(request.at("text").get<std::string>());
+    std::string text;
+    std::string names;
+    for (const reprise::Token token : tokens) {
+        text += tokenizer.text(token);
+        names += tokenizer.name(token);
+    }
+    return {{"tokens", tokens}, {"text", text}, {"names", names}};
+}
+
+Json render(const Json& request, const reprise::Tokenizer& tokenizer) try {
+    const reprise::ChatTemplate chat(request.at("template").get<std::string>(), "<s>", "</s>");
+    const reprise::ChatPrompt prompt = chat.prompt(request.at("variables"), tokenizer);
+    return {{"text", prompt.text}, {"tokens", prompt.tokens}, {"boundaries", prompt.boundaries}};
+} catch (const reprise::TemplateError& error) {
+    return {{"error", error.what()}};
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+    if (argc < 2) throw std::runtime_error("usage: probe_text TOKENIZER_JSON [SPLITTER]");
+    std::ios::sync_with_stdio(false);
+    reprise::TokenizerSpec spec = reprise::read_tokenizer_json(argv[1]);
+    if (argc > 2) spec.splitter = reprise::named_splitter(argv[2]);
+    const reprise::Tokenizer tokenizer(std::move(spec));
+    for (std::string line; std::getline(std::cin, line);) {
+        const Json request = Json::parse(line);
+        const Json answer = request.contains("template") ? render(request, tokenizer) : encode(request, tokenizer);
+        std::cout << answer.dump(-1, ' ', true, Json::error_handler_t::replace) << '\n';
+    }
+    return 0;
+} catch (const std::exception& error) {
+    std::cerr << error.what() << '\n';
+    return 1;
+}
