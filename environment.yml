@@ -11,11 +11,11 @@ dependencies:
   - catch2=3
   - cli11=2
   - cpp-httplib=0.43
-  - indicators
   - libcurl
   - libhwy=1.4
   - libutf8proc
   - nlohmann_json=3.12
+  - openssl
   - pcre2
   - spdlog=1.17
   - tomlplusplus=3

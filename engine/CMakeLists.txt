@@ -1,5 +1,5 @@
 find_package(CURL REQUIRED)
-find_package(indicators CONFIG REQUIRED)
+find_package(OpenSSL REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
 find_package(utf8proc CONFIG REQUIRED)
@@ -9,4 +9,4 @@ pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 reprise_library(engine)
 target_link_libraries(reprise_engine
     PUBLIC reprise_backends nlohmann_json::nlohmann_json spdlog::spdlog utf8proc::utf8proc
-    PRIVATE CURL::libcurl indicators::indicators PkgConfig::pcre2 PkgConfig::xxhash)
+    PRIVATE CURL::libcurl OpenSSL::Crypto PkgConfig::pcre2 PkgConfig::xxhash)

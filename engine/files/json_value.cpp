@@ -13,9 +13,8 @@ struct JsonValue::Document {
 };
 
 JsonValue JsonValue::parse(std::string_view text, const std::string& document_name) {
-    constexpr size_t kLargest = 32 << 20;
-    if (text.size() > kLargest)
-        fail("{} is too large: {} bytes (the limit is {})", document_name, text.size(), kLargest);
+    if (text.size() > kLargestDocument)
+        fail("{} is too large: {} bytes (the limit is {})", document_name, text.size(), kLargestDocument);
     JsonValue result;
     try {
         result.document_ = std::make_shared<const Document>(document_name, nlohmann::json::parse(text));

@@ -14,6 +14,8 @@ namespace reprise {
 // another type than it has throws, naming the document and the key.
 class JsonValue {
 public:
+    static constexpr size_t kLargestDocument = 32 << 20;
+
     static JsonValue parse(std::string_view text, const std::string& document_name);
     // Absent if there is no such file.
     static JsonValue read(const std::filesystem::path& path);

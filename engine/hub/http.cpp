@@ -1,0 +1,110 @@
+#include "engine/hub/http.h"
+
+#include <curl/curl.h>
+
+#include <array>
+#include <cctype>
+#include <exception>
+#include <memory>
+
+#include "engine/files/errors.h"
+
+namespace reprise {
+namespace {
+
+struct Transfer {
+    CURL* curl;
+    const BodySink* sink;
+    uint64_t asked_offset;
+    uint64_t received = 0;
+    std::exception_ptr failure;
+
+    [[nodiscard]] long status() const {
+        long code = 0;
+        curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &code);
+        return code;
+    }
+};
+
+bool is_success(long status) {
+    return status == 200 || status == 206;
+}
+
+size_t receive(char* data, size_t /*one*/, size_t size, void* context) {
+    Transfer& transfer = *static_cast<Transfer*>(context);
+    const long status = transfer.status();
+    if (!is_success(status)) return CURL_WRITEFUNC_ERROR;
+    try {
+        (*transfer.sink)((status == 206 ? transfer.asked_offset : 0) + transfer.received, {data, size});
+    } catch (...) {
+        transfer.failure = std::current_exception();
+        return CURL_WRITEFUNC_ERROR;
+    }
+    transfer.received += size;
+    return size;
+}
+
+std::string next_page(CURL* curl) {
+    curl_header* link = nullptr;
+    if (curl_easy_header(curl, "Link", 0, CURLH_HEADER, -1, &link) != CURLHE_OK) return {};
+    const std::string_view value = link->value;
+    const size_t end = value.find(">; rel=\"next\"");
+    if (end == std::string_view::npos) return {};
+    const size_t begin = value.rfind('<', end) + 1;
+    return std::string(value.substr(begin, end - begin));
+}
+
+void configure(CURL* curl, const HubSettings& settings, const std::string& url) {
+    curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
+    curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, settings.endpoint.starts_with("https:") ? "https" : "http,https");
+    curl_easy_setopt(curl, CURLOPT_USERAGENT, "reprise");
+    curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
+    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 1L << 20);
+    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, 10L);
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, settings.stall_seconds);
+    if (!settings.ca_file.empty()) curl_easy_setopt(curl, CURLOPT_CAINFO, settings.ca_file.c_str());
+    if (!settings.ca_folder.empty()) curl_easy_setopt(curl, CURLOPT_CAPATH, settings.ca_folder.c_str());
+    // libcurl withholds credentials once a redirect changes the host, the port or the scheme.
+    if (!settings.token.empty() && url.starts_with(settings.endpoint + "/")) {
+        curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+        curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, settings.token.c_str());
+    }
+}
+
+}  // namespace
+
+HttpResult http_get(const HubSettings& settings, const std::string& url, uint64_t offset, const BodySink& sink) {
+    std::array<char, CURL_ERROR_SIZE> detail{};
+    const std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> handle(curl_easy_init(), curl_easy_cleanup);
+    CURL* curl = handle.get();
+    if (curl == nullptr) fail("cannot start libcurl");
+    configure(curl, settings, url);
+    if (offset != 0) curl_easy_setopt(curl, CURLOPT_RANGE, fmt::format("{}-", offset).c_str());
+    Transfer transfer{curl, &sink, offset};
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
+    curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, detail.data());
+
+    const CURLcode code = curl_easy_perform(curl);
+    if (transfer.failure) std::rethrow_exception(transfer.failure);
+    HttpResult result{.status = transfer.status(), .next_page = next_page(curl)};
+    if (code != CURLE_OK && code != CURLE_WRITE_ERROR) {
+        result.error = detail[0] != '\0' ? detail.data() : curl_easy_strerror(code);
+    } else if (code != CURLE_OK || !is_success(result.status)) {
+        result.error = fmt::format("HTTP status {}", result.status);
+    }
+    return result;
+}
+
+std::string escape_url_path(std::string_view path) {
+    std::string escaped;
+    for (const unsigned char c : path) {
+        const bool plain = std::isalnum(c) != 0 || std::string_view("/-._~").find(c) != std::string_view::npos;
+        escaped += plain ? std::string(1, c) : fmt::format("%{:02X}", c);
+    }
+    return escaped;
+}
+
+}  // namespace reprise

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+
+namespace reprise {
+
+// Shows a download on stderr: as a bar on a terminal, and as an occasional log line elsewhere.
+class Progress {
+public:
+    Progress(std::string name, uint64_t done, uint64_t total, bool shown);
+    ~Progress();
+    Progress(const Progress&) = delete;
+    Progress& operator=(const Progress&) = delete;
+
+    void update(uint64_t done);
+
+private:
+    using Clock = std::chrono::steady_clock;
+
+    std::string name_;
+    uint64_t done_at_start_;
+    uint64_t total_;
+    bool shown_;
+    bool terminal_;
+    bool drawn_ = false;
+    Clock::time_point start_ = Clock::now();
+    Clock::time_point last_ = start_;
+};
+
+}  // namespace reprise

@@ -1,0 +1,122 @@
+#include "engine/hub/repository.h"
+
+#include <spdlog/spdlog.h>
+
+#include "engine/files/errors.h"
+#include "engine/files/folder_config.h"
+#include "engine/files/safetensors.h"
+#include "engine/hub/download.h"
+#include "engine/hub/http.h"
+#include "engine/hub/selection.h"
+
+namespace reprise {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Calls `need` for each file of the model among `names`, and returns the model's path.
+template <class Need>
+fs::path gather(const fs::path& snapshot, const std::set<std::string>& names, const std::string& quant, Need need) {
+    const auto need_listed = [&](const std::string& name) {
+        if (!names.contains(name)) fail("the repository lacks {}", name);
+        need(name);
+    };
+    const Selection selection = select_files(names, quant);
+    std::ranges::for_each(selection.files, need_listed);
+    if (!selection.is_folder) return snapshot / selection.files.front();
+
+    read_folder_config(JsonValue::read(snapshot / "config.json"));  // refuses a model before its weights are fetched
+    if (names.contains(kSafetensorsFile)) need(kSafetensorsFile);
+    std::ranges::for_each(safetensors_file_names(snapshot), need_listed);
+    return snapshot;
+}
+
+}  // namespace
+
+Repository::Repository(HubSettings settings, std::string name, std::string quant)
+    : settings_(std::move(settings)),
+      name_(std::move(name)),
+      quant_(std::move(quant)),
+      cache_(settings_.cache, name_) {}
+
+std::optional<fs::path> Repository::find_cached() const {
+    for (const std::string& commit : cache_.commits()) {
+        std::optional<fs::path> path = usable_snapshot(commit);
+        if (!path) continue;
+        // Only the listing tells whether the snapshot lacks a file that matters, such as the chat template.
+        try {
+            return complete_snapshot(commit);
+        } catch (const std::runtime_error& error) {
+            if (!settings_.offline) spdlog::warn("Using {} as it is cached: {}", name_, error.what());
+            return path;
+        }
+    }
+    return std::nullopt;
+}
+
+fs::path Repository::download_newest() const {
+    std::string url = fmt::format("{}/api/models/{}/revision/main", settings_.endpoint, name_);
+    const std::string commit = ask(url)["sha"].text();
+    if (!is_hash(commit)) fail("the hub names the invalid commit '{}'", commit);
+    fs::path path = complete_snapshot(commit);
+    cache_.set_main(commit);
+    return path;
+}
+
+std::optional<fs::path> Repository::usable_snapshot(const std::string& commit) const {
+    try {
+        return gather(cache_.snapshot(commit), cache_.files(commit), quant_, [](const std::string&) {});
+    } catch (const std::runtime_error&) {
+        return std::nullopt;
+    }
+}
+
+fs::path Repository::complete_snapshot(const std::string& commit) const {
+    const Listing files = listing(commit);
+    std::set<std::string> names;
+    for (const auto& [name, _] : files) names.insert(name);
+    return gather(cache_.snapshot(commit), names, quant_, [&](const std::string& name) {
+        const HubFile& file = files.at(name);
+        if (is_complete(cache_.snapshot(commit) / name, file)) return;
+        require_network();
+        const std::string url =
+            fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, name_, commit, escape_url_path(name));
+        download_blob(settings_, cache_, url, name, file);
+        cache_.link(commit, name, file);
+    });
+}
+
+Listing Repository::listing(const std::string& commit) const {
+    constexpr int kMostPages = 100;
+    if (std::optional<Listing> cached = cache_.listing(commit)) return *cached;
+    Listing files;
+    std::string url = fmt::format("{}/api/models/{}/tree/{}?recursive=true", settings_.endpoint, name_, commit);
+    for (int page = 0; !url.empty(); ++page) {
+        if (page == kMostPages) fail("the repository's list of files is longer than {} pages", kMostPages);
+        add_tree_page(ask(url), files);
+    }
+    cache_.save_listing(commit, files);
+    return files;
+}
+
+JsonValue Repository::ask(std::string& url) const {
+    require_network();
+    std::string body;
+    const HttpResult result = http_get(settings_, url, 0, [&body](uint64_t, std::string_view piece) {
+        if (body.append(piece).size() > JsonValue::kLargestDocument) fail("the hub's reply is too large");
+    });
+    // The hub does not tell strangers a private model from one that is not there.
+    if (result.status == 401 || result.status == 403 || result.status == 404) {
+        fail("no such path here, and no such model at {} ({}); a private or gated one needs a valid HF_TOKEN",
+             settings_.endpoint, result.error);
+    }
+    if (!result.error.empty()) fail("cannot reach {}: {}", settings_.endpoint, result.error);
+    url = result.next_page;
+    return JsonValue::parse(body, "the hub's reply");
+}
+
+void Repository::require_network() const {
+    if (settings_.offline) fail("HF_HUB_OFFLINE forbids downloading it into {}", settings_.cache.string());
+}
+
+}  // namespace reprise

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+namespace reprise {
+
+// The files that make up one model among those of a repository.
+struct Selection {
+    bool is_folder = false;          // if so, config.json and the index say which weights to add
+    std::vector<std::string> files;  // a GGUF file's parts, or a folder's settings and index
+};
+
+// With no `quant`: safetensors if there are any, or else the GGUF file that suits most people. Throws, saying what
+// there is to choose from, if nothing matches.
+Selection select_files(const std::set<std::string>& names, const std::string& quant);
+
+}  // namespace reprise
