@@ -1,0 +1,102 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <utility>
+#include <vector>
+
+#include "backends/backend.h"
+
+namespace reprise {
+
+// Why a buffer is held. It counts against the cache's budget while no running sequence holds it.
+enum class Use : uint8_t { kRunning, kCached };
+
+class BufferPools;
+
+// A counted reference to one of the backend's buffers, or to none. For the engine thread only.
+class Buffer {
+public:
+    Buffer() = default;
+    Buffer(const Buffer& other) : Buffer(other.pools_, other.pool_, other.id_, other.use_) {}
+    Buffer(Buffer&& other) noexcept { swap(other); }
+    Buffer& operator=(Buffer other) noexcept {
+        swap(other);
+        return *this;
+    }
+    ~Buffer();
+
+    explicit operator bool() const { return id_ != kNoBuffer; }
+    [[nodiscard]] BufferId id() const { return id_; }
+    [[nodiscard]] Pool pool() const { return pool_; }
+    // Nobody else refers to it, so it may be overwritten.
+    [[nodiscard]] bool unique() const;
+    [[nodiscard]] Buffer as(Use use) const { return {pools_, pool_, id_, use}; }
+
+private:
+    friend class BufferPools;
+    Buffer(BufferPools* pools, Pool pool, BufferId id, Use use);
+
+    void swap(Buffer& other) noexcept {
+        std::swap(pools_, other.pools_);
+        std::swap(id_, other.id_);
+        std::swap(pool_, other.pool_);
+        std::swap(use_, other.use_);
+    }
+
+    BufferPools* pools_ = nullptr;
+    BufferId id_ = kNoBuffer;
+    Pool pool_ = Pool::kState;
+    Use use_ = Use::kRunning;
+};
+
+// Hands out the backend's buffers under one limit in bytes. Fresh memory is slow to write, so a freed buffer stays
+// warm until another pool needs its room.
+class BufferPools {
+public:
+    BufferPools(Backend& backend, size_t memory, size_t cache_budget);
+    BufferPools(const BufferPools&) = delete;
+    BufferPools& operator=(const BufferPools&) = delete;
+
+    // Empty if memory is full.
+    Buffer take(Pool pool, Use use);
+
+    [[nodiscard]] const BufferSizes& sizes() const { return sizes_; }
+    [[nodiscard]] size_t memory() const { return memory_; }
+    [[nodiscard]] size_t running_bytes() const { return running_bytes_; }
+    [[nodiscard]] size_t cached_bytes() const { return held_bytes_ - running_bytes_; }
+
+private:
+    friend class Buffer;
+
+    struct References {
+        int all = 0;
+        int running = 0;
+    };
+
+    struct Shelf {
+        size_t capacity = 0;
+        std::vector<References> references;  // by id, for every id used so far
+        std::deque<BufferId> warm;           // free, the latest last
+        std::vector<BufferId> released;
+    };
+
+    Shelf& shelf(Pool pool) { return shelves_[static_cast<size_t>(pool)]; }
+    void add_reference(const Buffer& buffer);
+    void drop_reference(const Buffer& buffer);
+    void release_down_to(size_t bytes);
+
+    Backend& backend_;
+    BufferSizes sizes_;
+    size_t memory_;
+    size_t cache_budget_;
+    std::array<Shelf, 3> shelves_;
+    size_t held_bytes_ = 0;
+    size_t running_bytes_ = 0;
+    size_t peak_running_bytes_ = 0;
+    size_t resident_bytes_ = 0;  // held or warm
+};
+
+}  // namespace reprise

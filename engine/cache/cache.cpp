@@ -1,0 +1,49 @@
+#include "engine/cache/cache.h"
+
+#include <limits>
+
+namespace reprise {
+namespace {
+
+constexpr double kAnyWorth = std::numeric_limits<double>::infinity();
+
+}  // namespace
+
+Cache::Cache(Backend& backend, size_t memory, size_t budget)
+    : budget_(budget), pools_(backend, memory, budget), tree_(sizes().state > 0), eviction_(sizes()) {}
+
+void Cache::store(const CacheKey& key, std::span<const Buffer> pages, const Checkpoint& checkpoint,
+                  CheckpointKind kind) {
+    if (enabled()) tree_.insert(key, pages, checkpoint, kind, requests_);
+}
+
+Buffer Cache::take(Pool pool) {
+    if (pools_.running_bytes() + sizes().of(pool) > pools_.memory()) return {};
+    Buffer buffer = pools_.take(pool, Use::kRunning);
+    while (!buffer && evict_below(kAnyWorth)) buffer = pools_.take(pool, Use::kRunning);
+    return buffer;
+}
+
+Buffer Cache::take_checkpoint(CheckpointKind kind, int gap) {
+    if (sizes().state > budget_) return {};
+    do {
+        if (pools_.cached_bytes() + sizes().state > budget_) continue;
+        if (Buffer state = pools_.take(Pool::kState, Use::kCached)) return state;
+    } while (evict_below(checkpoint_worth(kind, gap, 0)));
+    return {};
+}
+
+bool Cache::trim() {
+    while (pools_.cached_bytes() > budget_) {
+        if (!evict_below(kAnyWorth)) return false;
+    }
+    return true;
+}
+
+bool Cache::evict_below(double worth) {
+    PrefixNode* victim = eviction_.victim(tree_, requests_, worth);
+    if (victim != nullptr) tree_.evict(*victim);
+    return victim != nullptr;
+}
+
+}  // namespace reprise

@@ -1,0 +1,92 @@
+#include "engine/cache/placement.h"
+
+#include <algorithm>
+#include <iterator>
+
+namespace reprise {
+namespace {
+
+// Reading this many tokens again costs less than another state.
+constexpr int kMinGap = 16;
+// Edits gather near the end, so the last eighth of a prompt, up to this many tokens, gets twice the states.
+constexpr int kDenseTokens = 256;
+
+class Spacing {
+public:
+    // One prompt's grid takes at most half of the cache.
+    Spacing(int length, size_t room) : length_(length) {
+        while (static_cast<size_t>(length / widest_) > room / 2) widest_ *= 2;
+    }
+
+    // The longest gap after a state at `position`.
+    [[nodiscard]] int most(int position) const {
+        const int distance = length_ - position;
+        if (distance <= std::min(length_ / 8, kDenseTokens)) return kGridTokens / 2;
+        return std::clamp(distance / 2, kGridTokens, widest_);
+    }
+
+    // The shortest gap before a boundary, so that a long history of short messages stays cheap to read.
+    [[nodiscard]] int least(int position) const {
+        return std::clamp((length_ - position) / 8, kMinGap, most(position) / 2);
+    }
+
+private:
+    int length_;
+    int widest_ = kGridTokens;
+};
+
+}  // namespace
+
+Placement::Placement(int length, std::span<const int> boundaries, int matched, const Checkpoint& restored, size_t room)
+    : length_(length), anchor_(std::max(length - kTailTokens, restored.end())) {
+    // A state a little before the usual anchor serves as the anchor, for the price of a few more records.
+    const int earliest_anchor = length - kTailTokens - kMinGap;
+    if (restored.position >= earliest_anchor) {
+        anchor_ = restored.position;
+        return;
+    }
+
+    std::vector<PlannedCheckpoint> wanted;
+    for (const int position : boundaries) wanted.push_back({position, CheckpointKind::kBoundary});
+    wanted.insert(std::ranges::lower_bound(wanted, matched, {}, &PlannedCheckpoint::position),
+                  {matched, CheckpointKind::kEnd});
+
+    const Spacing spacing(length, room);
+    int last = restored.end();
+    const auto fill_grid = [&](int next) {
+        while (next - last > spacing.most(last)) {
+            last = std::min(last + spacing.most(last), next - kMinGap);
+            planned_.push_back({last, CheckpointKind::kGrid});
+        }
+    };
+    for (const auto [position, kind] : wanted) {
+        if (position >= anchor_) break;
+        if (position - last < (kind == CheckpointKind::kEnd ? kMinGap : spacing.least(position))) continue;
+        if (position >= earliest_anchor) {
+            anchor_ = position;
+            break;
+        }
+        fill_grid(position);
+        planned_.push_back({position, kind});
+        last = position;
+    }
+    fill_grid(anchor_);
+}
+
+std::span<const PlannedCheckpoint> Placement::between(int from, int to) const {
+    return {std::ranges::upper_bound(planned_, from, {}, &PlannedCheckpoint::position),
+            std::ranges::upper_bound(planned_, to, {}, &PlannedCheckpoint::position)};
+}
+
+int Placement::add_branch(int shared, int read) {
+    if (shared >= anchor_) return length_;
+    const auto after = std::ranges::upper_bound(planned_, shared, {}, &PlannedCheckpoint::position);
+    if (after != planned_.begin() && std::prev(after)->position > std::max(read, shared - kMinGap)) {
+        std::prev(after)->kind = CheckpointKind::kEnd;
+        return std::prev(after)->position;
+    }
+    planned_.insert(after, {shared, CheckpointKind::kEnd});
+    return shared;
+}
+
+}  // namespace reprise

@@ -1,0 +1,203 @@
+#include "engine/cache/prefix_tree.h"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+namespace reprise {
+
+PrefixNode& PrefixNode::previous_checkpoint() const {
+    PrefixNode* node = parent;
+    while (node->parent != nullptr && !node->state) node = node->parent;
+    return *node;
+}
+
+// Leaf by leaf, since the nodes' own destructors would recurse as deep as the longest prompt has pages.
+PrefixTree::~PrefixTree() {
+    while (!candidates_.empty()) evict(*candidates_.back());
+}
+
+void PrefixTree::walk(const CacheKey& key, const std::function<void(PrefixNode&, int)>& visit) {
+    const auto root = roots_.find(key.salt);
+    if (root == roots_.end()) return;
+    for (PrefixNode* node = &root->second; node->end() < std::ssize(key.tokens);) {
+        const auto child = node->children.find(key.tokens[node->end()]);
+        if (child == node->children.end()) return;
+        node = child->second.get();
+        const int length = common_prefix(node->tokens, key.tokens.subspan(node->start));
+        visit(*node, length);
+        if (length < std::ssize(node->tokens)) return;
+    }
+}
+
+PrefixMatch PrefixTree::find(const CacheKey& key, uint64_t now) {
+    PrefixMatch match;
+    Checkpoint& best = match.progress.checkpoint;
+    std::vector<const Buffer*> pages;
+    PrefixNode* restored = nullptr;
+    walk(key, [&](PrefixNode& node, int length) {
+        node.last_used = now;
+        match.matched = node.start + length;
+        if (node.page) {
+            pages.resize(pages_for(match.matched));
+            pages.back() = &node.page;
+        }
+        if (!recurrent_) {
+            best.position = match.matched;
+        } else if (node.state && match.matched == node.end()) {
+            // The conversation has moved on from the earlier state.
+            if (restored != nullptr) restored->kind = std::min(restored->kind, CheckpointKind::kBoundary);
+            restored = &node;
+            best.position = node.end();
+            best.log.clear();
+        } else if (!node.log.empty() && best.end() == node.start) {
+            for (int i = 0; i < length && best.log.size() < kMaxLog; ++i) best.log.push_back(node.log[i]);
+        }
+    });
+
+    if (restored != nullptr) best.state = restored->state.as(Use::kRunning);
+    for (Buffer& record : best.log) record = record.as(Use::kRunning);
+    pages.resize(std::min<size_t>(pages.size(), pages_for(best.end())));
+    for (const Buffer* page : pages) match.progress.pages.push_back(page->as(Use::kRunning));
+    return match;
+}
+
+std::vector<Checkpoint> PrefixTree::landmarks(const CacheKey& key) {
+    std::vector<Checkpoint> found;
+    walk(key, [&](const PrefixNode& node, int length) {
+        if (node.state && node.kind != CheckpointKind::kGrid && node.start + length == node.end()) {
+            found.push_back({.position = node.end(), .state = node.state});
+        }
+    });
+    return found;
+}
+
+void PrefixTree::insert(const CacheKey& key, std::span<const Buffer> pages, const Checkpoint& checkpoint,
+                        CheckpointKind kind, uint64_t now) {
+    if (checkpoint.end() == 0) return;
+    const auto [root, added] = roots_.try_emplace(std::string(key.salt));
+    PrefixNode* node = &root->second;
+    if (added) salts_[node] = root->first;
+
+    while (node->end() < checkpoint.end()) {
+        const int start = node->end();
+        const bool logged = start >= checkpoint.position;
+        const int end = std::min(logged ? checkpoint.end() : checkpoint.position, pages_for(start + 1) * kPageTokens);
+        node = &descend(*node, key.tokens.subspan(start, end - start), pages);
+        node->last_used = now;
+        if (logged && node->log.empty()) {
+            for (int i = start; i < node->end(); ++i) {
+                node->log.push_back(checkpoint.log[i - checkpoint.position].as(Use::kCached));
+            }
+        }
+        if (node->end() == checkpoint.position && checkpoint.state) {
+            node->kind = node->state ? std::max(node->kind, kind) : kind;
+            if (!node->state) node->state = checkpoint.state.as(Use::kCached);
+            set_candidate(*node, true);
+        }
+    }
+}
+
+PrefixNode& PrefixTree::descend(PrefixNode& parent, std::span<const Token> tokens, std::span<const Buffer> pages) {
+    std::unique_ptr<PrefixNode>& child = parent.children[tokens.front()];
+    if (child) {
+        const int length = common_prefix(child->tokens, tokens);
+        return length == std::ssize(child->tokens) ? *child : split(*child, length);
+    }
+
+    child = std::make_unique<PrefixNode>();
+    child->parent = &parent;
+    child->start = parent.end();
+    child->tokens.assign(tokens.begin(), tokens.end());
+    if (!pages.empty()) {
+        // The fuller page also serves the earlier runs in it, which frees the copy that they held.
+        const int index = child->start / kPageTokens;
+        for (PrefixNode* run = child.get(); run->end() > index * kPageTokens; run = run->parent) {
+            run->page = pages[index].as(Use::kCached);
+        }
+    }
+    set_candidate(*child, true);
+    set_candidate(parent, static_cast<bool>(parent.state));
+    return *child;
+}
+
+PrefixNode& PrefixTree::split(PrefixNode& node, int length) {
+    auto head = std::make_unique<PrefixNode>();
+    head->parent = node.parent;
+    head->start = node.start;
+    head->page = node.page;
+    head->tokens.assign(node.tokens.begin(), node.tokens.begin() + length);
+    node.tokens.erase(node.tokens.begin(), node.tokens.begin() + length);
+    if (!node.log.empty()) {
+        head->log.assign(node.log.begin(), node.log.begin() + length);
+        node.log.erase(node.log.begin(), node.log.begin() + length);
+    }
+    node.start += length;
+    node.parent = head.get();
+
+    std::unique_ptr<PrefixNode>& place = head->parent->children[head->tokens.front()];
+    head->children[node.tokens.front()] = std::move(place);
+    place = std::move(head);
+    return *place;
+}
+
+void PrefixTree::evict(PrefixNode& node) {
+    if (node.state) {
+        // The requests that this state would have served now fall to the one before.
+        PrefixNode& heir = node.previous_checkpoint();
+        heir.kind = std::max(heir.kind, node.kind);
+        node.state = {};
+        if (node.log.empty()) drop_logs_after(node);
+        set_candidate(node, node.children.empty());
+        if (!useless(node)) return;
+    }
+
+    PrefixNode* leaf = &node;
+    do {
+        PrefixNode* parent = leaf->parent;
+        remove_leaf(*leaf);
+        leaf = parent;
+    } while (leaf->parent != nullptr && useless(*leaf));
+    if (!leaf->children.empty()) return;
+    if (leaf->parent != nullptr) {
+        set_candidate(*leaf, true);
+    } else {
+        roots_.erase(salts_.extract(leaf).mapped());
+    }
+}
+
+void PrefixTree::drop_logs_after(PrefixNode& node) {
+    for (auto next = node.children.begin(); next != node.children.end();) {
+        PrefixNode& child = *(next++)->second;
+        if (child.log.empty()) continue;
+        child.log.clear();
+        if (!child.state) drop_logs_after(child);
+        if (useless(child)) remove_leaf(child);
+    }
+}
+
+void PrefixTree::remove_leaf(PrefixNode& leaf) {
+    set_candidate(leaf, false);
+    const Token first = leaf.tokens.front();
+    leaf.parent->children.erase(first);
+}
+
+// Keys and values are of no use beyond the last position at which the recurrence can resume.
+bool PrefixTree::useless(const PrefixNode& node) const {
+    return recurrent_ && node.children.empty() && !node.state && node.log.empty();
+}
+
+void PrefixTree::set_candidate(PrefixNode& node, bool candidate) {
+    if (candidate == (node.candidate_index >= 0)) return;
+    if (candidate) {
+        node.candidate_index = static_cast<int>(candidates_.size());
+        candidates_.push_back(&node);
+    } else {
+        candidates_.back()->candidate_index = node.candidate_index;
+        candidates_[node.candidate_index] = candidates_.back();
+        candidates_.pop_back();
+        node.candidate_index = -1;
+    }
+}
+
+}  // namespace reprise

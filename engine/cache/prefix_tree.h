@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/cache/checkpoint.h"
+
+namespace reprise {
+
+// A run of tokens within one page. Runs also end where prompts part, at each state, and at both ends of a log.
+struct PrefixNode {
+    PrefixNode* parent = nullptr;
+    std::map<Token, std::unique_ptr<PrefixNode>> children;  // by first token
+    int start = 0;
+    std::vector<Token> tokens;
+    Buffer page;              // right from the start of the page to `end()`
+    std::vector<Buffer> log;  // none, or a record for each token; then the parent's end can be resumed
+    Buffer state;             // at `end()`
+    CheckpointKind kind = CheckpointKind::kGrid;
+    uint64_t last_used = 0;
+    int candidate_index = -1;
+
+    [[nodiscard]] int end() const { return start + static_cast<int>(tokens.size()); }
+    // The nearest node above that holds a state, or else the root.
+    [[nodiscard]] PrefixNode& previous_checkpoint() const;
+};
+
+struct PrefixMatch {
+    int matched = 0;    // tokens that were seen before
+    Progress progress;  // the furthest that can be resumed within them
+};
+
+// Everything that is cached in memory, by the tokens that led to it. Sequences hold their own references to the
+// buffers they use, so any node may go at any time.
+class PrefixTree {
+public:
+    explicit PrefixTree(bool recurrent) : recurrent_(recurrent) {}
+    PrefixTree(const PrefixTree&) = delete;
+    PrefixTree& operator=(const PrefixTree&) = delete;
+    ~PrefixTree();
+
+    // Also marks the way there as used.
+    PrefixMatch find(const CacheKey& key, uint64_t now);
+    void insert(const CacheKey& key, std::span<const Buffer> pages, const Checkpoint& checkpoint, CheckpointKind kind,
+                uint64_t now);
+    // The boundary and end states on the way of `key`, the earliest first.
+    std::vector<Checkpoint> landmarks(const CacheKey& key);
+
+    // The nodes that can be evicted: leaves, and those with a state.
+    [[nodiscard]] std::span<PrefixNode* const> candidates() const { return candidates_; }
+    // Drops the node's state, or the leaf if it has none, and whatever is useless without that.
+    void evict(PrefixNode& node);
+
+private:
+    // Calls `visit` with each node on the way of `key`, and how many of its tokens match.
+    void walk(const CacheKey& key, const std::function<void(PrefixNode&, int)>& visit);
+    // The child of `parent` that begins `tokens` and goes no further than they agree, made if need be.
+    PrefixNode& descend(PrefixNode& parent, std::span<const Token> tokens, std::span<const Buffer> pages);
+    PrefixNode& split(PrefixNode& node, int length);
+    void drop_logs_after(PrefixNode& node);
+    void remove_leaf(PrefixNode& leaf);
+    void set_candidate(PrefixNode& node, bool candidate);
+    [[nodiscard]] bool useless(const PrefixNode& node) const;
+
+    bool recurrent_;
+    std::map<std::string, PrefixNode, std::less<>> roots_;  // by salt
+    std::map<const PrefixNode*, std::string> salts_;        // by root
+    std::vector<PrefixNode*> candidates_;
+};
+
+}  // namespace reprise

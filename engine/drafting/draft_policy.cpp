@@ -1,0 +1,95 @@
+#include "engine/drafting/draft_policy.h"
+
+#include <algorithm>
+#include <bit>
+#include <stdexcept>
+
+namespace reprise {
+namespace {
+
+// How often a guess is taken to be right until it has been measured.
+constexpr std::array kCopiedPriors = {0.15, 0.35, 0.6, 0.8, 0.9, 0.95};
+constexpr double kHeadPrior = 0.7;
+
+constexpr int kFixedHeadDepth = 3;
+constexpr int kMaxHeadDepth = 8;
+// Drafts are charged a little more than they cost, so that errors of measurement do not turn into losses.
+constexpr double kMargin = 1.25;
+
+size_t length_class(int match_length) {
+    return std::bit_width(static_cast<unsigned>(std::min(match_length, NgramIndex::kMaxMatch))) - 2;
+}
+
+// Scores the index against each new token, whether or not its guess was offered.
+void catch_up(DraftHistory& history, std::span<const Token> tokens) {
+    NgramIndex& ngrams = history.ngrams;
+    if (ngrams.size() == 0) ngrams.extend(tokens);
+    while (ngrams.size() < std::ssize(tokens)) {
+        if (ngrams.match_length() > 0) {
+            HitRate& rate = history.copied[length_class(ngrams.match_length())];
+            rate.fade(0.98);
+            rate.add(tokens[ngrams.continuation()] == tokens[ngrams.size()] ? 1 : 0, 1);
+        }
+        ngrams.extend(tokens.first(ngrams.size() + 1));
+    }
+}
+
+struct Offer {
+    int depth = 0;
+    double speedup = 1;
+};
+
+// `chance(i)` is the chance that draft i is right when those before it are.
+Offer best_offer(int limit, double price, const auto& chance) {
+    Offer best;
+    double reached = 1;
+    double tokens = 1;
+    for (int depth = 1; depth <= limit; ++depth) {
+        reached *= chance(depth - 1);
+        tokens += reached;
+        const double speedup = tokens / (1 + kMargin * price * depth);
+        if (speedup > best.speedup) best = {depth, speedup};
+    }
+    return best;
+}
+
+}  // namespace
+
+DraftPolicy::DraftPolicy(DraftMode mode, bool has_head) : mode_(mode), has_head_(has_head) {
+    if (mode == DraftMode::kMtp && !has_head) {
+        throw std::runtime_error("--draft mtp needs a model with an MTP head, and this one has none.");
+    }
+}
+
+Draft DraftPolicy::choose(DraftHistory& history, std::span<const Token> tokens, int limit,
+                          const DraftPrices& prices) const {
+    if (mode_ == DraftMode::kOff || limit <= 0) return {};
+    if (mode_ == DraftMode::kMtp) return {.depth = std::min(limit, kFixedHeadDepth), .from_head = true};
+
+    catch_up(history, tokens);
+    const int match = history.ngrams.match_length();
+    const int source = history.ngrams.continuation();
+    if (mode_ == DraftMode::kNgram) return {.depth = std::min(limit, match), .source = source};
+
+    const Offer copied = best_offer(match > 0 ? limit : 0, prices.copied, [&](int i) {
+        const size_t index = length_class(match + i);
+        return history.copied[index].estimate(kCopiedPriors[index]);
+    });
+    const double head_chance = history.from_head.estimate(head_rate_.estimate(kHeadPrior));
+    const Offer head =
+        best_offer(has_head_ ? std::min(limit, kMaxHeadDepth) : 0, prices.from_head, [&](int) { return head_chance; });
+    if (head.speedup > copied.speedup) return {.depth = head.depth, .from_head = true};
+    return {.depth = copied.depth, .source = source};
+}
+
+// The head cannot be scored for free. Its failures fade while it is not used, so it is tried again now and then.
+void DraftPolicy::learn(DraftHistory& history, const Draft& draft, int accepted) {
+    history.from_head.fade(0.98);
+    head_rate_.fade(0.998);
+    if (!draft.from_head) return;
+    const int trials = std::min(accepted + 1, draft.depth);
+    history.from_head.add(accepted, trials);
+    head_rate_.add(accepted, trials);
+}
+
+}  // namespace reprise

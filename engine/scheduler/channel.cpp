@@ -1,0 +1,38 @@
+#include "engine/scheduler/channel.h"
+
+#include <algorithm>
+#include <iterator>
+
+namespace reprise {
+
+void Channel::send(GenerationUpdate update) {
+    {
+        const std::scoped_lock lock(mutex_);
+        if (cancelled_ || unread_.finish) return;
+        // Before the reader hears of the end, so that its next request finds the place free.
+        if (update.finish) inbox_->vacate();
+        std::ranges::move(update.tokens, std::back_inserter(unread_.tokens));
+        unread_.cached_tokens = update.cached_tokens;
+        unread_.finish = update.finish;
+        unread_.error = std::move(update.error);
+        backlogged_ = unread_.tokens.size() >= kMaxUnread;
+    }
+    signal_.notify_one();
+}
+
+GenerationUpdate Channel::receive(std::chrono::milliseconds timeout) {
+    std::unique_lock lock(mutex_);
+    if (timeout.count() > 0) signal_.wait_for(lock, timeout, [&] { return !unread_.tokens.empty() || unread_.finish; });
+    if (backlogged_.exchange(false)) inbox_->wake();
+    return {std::exchange(unread_.tokens, {}), unread_.cached_tokens, unread_.finish, unread_.error};
+}
+
+void Channel::cancel() {
+    const std::scoped_lock lock(mutex_);
+    if (unread_.finish) return;
+    cancelled_ = true;
+    inbox_->vacate();
+    inbox_->wake();
+}
+
+}  // namespace reprise

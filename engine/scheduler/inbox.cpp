@@ -1,0 +1,59 @@
+#include "engine/scheduler/inbox.h"
+
+#include <utility>
+
+#include "engine/scheduler/channel.h"
+
+namespace reprise {
+namespace {
+
+class ChannelReader final : public Generation {
+public:
+    explicit ChannelReader(std::shared_ptr<Channel> channel) : channel_(std::move(channel)) {}
+    ~ChannelReader() override { channel_->cancel(); }
+
+    GenerationUpdate wait(std::chrono::milliseconds timeout) override { return channel_->receive(timeout); }
+
+private:
+    std::shared_ptr<Channel> channel_;
+};
+
+}  // namespace
+
+std::unique_ptr<Generation> Inbox::submit(GenerationRequest request, std::chrono::steady_clock::time_point now) {
+    auto channel = std::make_shared<Channel>(shared_from_this());
+    {
+        const std::scoped_lock lock(mutex_);
+        if (open_ >= capacity_) throw QueueFull();
+        arrivals_.push_back({std::move(request), channel, now});
+        ++open_;
+    }
+    wake();
+    return std::make_unique<ChannelReader>(std::move(channel));
+}
+
+void Inbox::vacate() {
+    const std::scoped_lock lock(mutex_);
+    --open_;
+}
+
+void Inbox::wake() {
+    {
+        const std::scoped_lock lock(mutex_);
+        woken_ = true;
+    }
+    signal_.notify_one();
+}
+
+std::vector<Arrival> Inbox::take() {
+    const std::scoped_lock lock(mutex_);
+    return std::exchange(arrivals_, {});
+}
+
+void Inbox::sleep() {
+    std::unique_lock lock(mutex_);
+    signal_.wait(lock, [&] { return woken_; });
+    woken_ = false;
+}
+
+}  // namespace reprise

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "engine/generation.h"
+
+namespace reprise {
+
+class Channel;
+
+struct Arrival {
+    GenerationRequest request;
+    std::shared_ptr<Channel> channel;
+    std::chrono::steady_clock::time_point time;
+};
+
+// Where other threads meet the engine thread. Own it through a shared pointer: generations may outlive the engine.
+class Inbox : public std::enable_shared_from_this<Inbox> {
+public:
+    // At most `capacity` requests are open at once.
+    explicit Inbox(int capacity) : capacity_(capacity) {}
+
+    // Throws QueueFull.
+    std::unique_ptr<Generation> submit(GenerationRequest request, std::chrono::steady_clock::time_point now);
+    // A request has ended or been cancelled.
+    void vacate();
+    void wake();
+
+    std::vector<Arrival> take();
+    // Returns once there has been a submission or a `wake` since it last returned.
+    void sleep();
+
+private:
+    std::mutex mutex_;
+    std::condition_variable signal_;
+    std::vector<Arrival> arrivals_;
+    int capacity_;
+    int open_ = 0;
+    bool woken_ = false;
+};
+
+}  // namespace reprise

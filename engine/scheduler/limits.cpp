@@ -1,0 +1,65 @@
+#include "engine/scheduler/limits.h"
+
+#include <algorithm>
+#include <stdexcept>
+#include <string>
+
+#include "engine/cache/checkpoint.h"
+
+namespace reprise {
+namespace {
+
+constexpr size_t kMostDefaultCache = size_t{8} << 30;
+
+// A step may read one state and write another, and copy a page that it shares.
+size_t sequence_bytes(const BufferSizes& sizes, int tokens) {
+    return 2 * sizes.state + kMaxLog * sizes.record + (pages_for(tokens) + 1) * sizes.page;
+}
+
+int most_that_fits(const BufferSizes& sizes, size_t memory, int model_context) {
+    if (sequence_bytes(sizes, model_context) <= memory) return model_context;
+    if (sequence_bytes(sizes, 1) > memory) return 0;
+    return static_cast<int>((memory - sequence_bytes(sizes, 0)) / sizes.page) * kPageTokens;
+}
+
+std::string mib(size_t bytes) {
+    return std::to_string((bytes + (size_t{1} << 19)) >> 20) + " MiB";
+}
+
+int resolve_context(const BufferSizes& sizes, const EngineOptions& options) {
+    const int fits = most_that_fits(sizes, options.memory, options.model_context);
+    if (fits == 0) {
+        throw std::runtime_error("Not enough memory: one request needs " + mib(sequence_bytes(sizes, 1)) +
+                                 " beside the weights, and " + mib(options.memory) + " is free.");
+    }
+    const int context = options.context.value_or(fits);
+    if (context > options.model_context) {
+        throw std::runtime_error("--context " + std::to_string(context) + " is more than the model's " +
+                                 std::to_string(options.model_context) + " tokens.");
+    }
+    if (context > fits) {
+        throw std::runtime_error("--context " + std::to_string(context) + " needs " +
+                                 mib(sequence_bytes(sizes, context)) + " of memory, and " + mib(options.memory) +
+                                 " is free. At most " + std::to_string(fits) + " tokens fit.");
+    }
+    return context;
+}
+
+}  // namespace
+
+Limits resolve_limits(const BackendTraits& traits, const EngineOptions& options) {
+    Limits limits;
+    limits.slots = std::min(options.slots, traits.max_rows);
+    limits.context = resolve_context(traits.sizes, options);
+    limits.cache_budget =
+        std::min(options.memory, options.cache_ram.value_or(std::min(options.memory / 4, kMostDefaultCache)));
+    // The backend sets aside addresses for all of this, so leave out what could never be used.
+    limits.memory =
+        std::min(options.memory, limits.slots * sequence_bytes(traits.sizes, limits.context) + limits.cache_budget);
+    if (limits.cache_budget == 0 && !options.cache_dir.empty()) {
+        throw std::runtime_error("--cache-dir needs the cache, which --cache-ram 0 turns off.");
+    }
+    return limits;
+}
+
+}  // namespace reprise

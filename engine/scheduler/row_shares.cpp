@@ -1,0 +1,95 @@
+#include "engine/scheduler/row_shares.h"
+
+#include <algorithm>
+#include <limits>
+
+namespace reprise {
+namespace {
+
+// The pause that a stream should see while others' prompts are read.
+constexpr double kStepSeconds = 0.1;
+// Where that would leave prompts crawling, they get this many times the streams' time, and this many rows.
+constexpr double kLeastPromptTime = 2;
+constexpr int kLeastPromptRows = 16;
+// A prompt with no more than this left to read does not wait for a full step of a longer one.
+constexpr int kShortPrompt = 64;
+
+int unread(const RowShare* share) {
+    return share->sequence->length() - share->sequence->position() - share->rows;
+}
+
+StepShape share_streams(std::span<RowShare* const> streams, int spare_rows, const StepCosts& costs,
+                        const DraftPolicy& policy) {
+    const DraftPrices prices = costs.draft_prices(static_cast<int>(streams.size()));
+    StepShape shape;
+    for (RowShare* share : streams) {
+        Sequence& sequence = *share->sequence;
+        const int limit = std::min({kMaxDrafts, spare_rows, sequence.max_length - sequence.length() - 1});
+        share->draft = policy.choose(sequence.slot.drafts, sequence.tokens, limit, prices);
+        share->rows = 1 + share->draft.depth;
+        spare_rows -= share->draft.depth;
+        add_to_shape(shape, *share);
+    }
+    return shape;
+}
+
+void share_prompts(std::vector<RowShare*>& prompts, const StepShape& decoding, int max_rows, const StepCosts& costs) {
+    RowShare* oldest = prompts.front();
+    std::ranges::stable_sort(prompts, {}, unread);
+    const auto row_seconds = [&](const RowShare* share) {
+        return costs.prompt_row_seconds(share->sequence->position());
+    };
+
+    int rows = max_rows - decoding.streams - decoding.copied_drafts - decoding.head_drafts;
+    double seconds = std::numeric_limits<double>::infinity();
+    if (decoding.streams > 0 || (unread(prompts.front()) <= kShortPrompt && unread(prompts.back()) > rows)) {
+        const double streaming = costs.decode_seconds(decoding);
+        seconds = std::max(
+            {kStepSeconds - streaming, kLeastPromptTime * streaming, (kLeastPromptRows + 0.5) * row_seconds(oldest)});
+    }
+    const auto affordable = [&](const RowShare* share) {
+        return static_cast<int>(std::clamp<double>(seconds / row_seconds(share), 0, rows));
+    };
+    const auto give = [&](RowShare* share, int most) {
+        const int given = std::min(unread(share), most);
+        share->rows += given;
+        rows -= given;
+        seconds -= given * row_seconds(share);
+    };
+
+    // The shortest go first, but the oldest is sure of a quarter, so that it cannot starve.
+    give(oldest, std::max(1, affordable(oldest) / 4));
+    for (RowShare* share : prompts) give(share, affordable(share));
+}
+
+}  // namespace
+
+std::vector<RowShare> share_rows(std::span<Sequence* const> ready, int max_rows, const StepCosts& costs,
+                                 const DraftPolicy& policy) {
+    std::vector<RowShare> shares(ready.size());
+    std::vector<RowShare*> streams;
+    std::vector<RowShare*> prompts;
+    for (size_t i = 0; i < ready.size(); ++i) {
+        shares[i].sequence = ready[i];
+        (ready[i]->reading() ? prompts : streams).push_back(&shares[i]);
+    }
+
+    const int count = static_cast<int>(streams.size());
+    int spare_rows = (prompts.empty() ? max_rows : max_rows / 2) - count;
+    if (prompts.empty() && policy.mode() == DraftMode::kAuto && costs.needs_plain_step(count)) spare_rows = 0;
+    const StepShape decoding = share_streams(streams, spare_rows, costs, policy);
+    if (!prompts.empty()) share_prompts(prompts, decoding, max_rows, costs);
+    return shares;
+}
+
+void add_to_shape(StepShape& shape, const RowShare& share) {
+    if (share.sequence->reading()) {
+        shape.prompt_rows += share.rows;
+        shape.prompt_depths += share.rows * (share.sequence->position() + share.rows / 2.0);
+    } else {
+        ++shape.streams;
+        (share.draft.from_head ? shape.head_drafts : shape.copied_drafts) += share.draft.depth;
+    }
+}
+
+}  // namespace reprise

@@ -1,0 +1,178 @@
+#include "engine/scheduler/scheduler.h"
+
+#include <algorithm>
+#include <exception>
+#include <utility>
+
+#include "engine/scheduler/request_log.h"
+
+namespace reprise {
+namespace {
+
+// Until its first token, a request's report holds the earliest place that it has run from.
+void note_start(Sequence& sequence, TimePoint now) {
+    RequestReport& report = sequence.report;
+    const Checkpoint& from = sequence.slot.progress.checkpoint;
+    if (!report.started || (!report.first_token && from.end() < report.cached_tokens())) {
+        report.restored = from.position;
+        report.replayed = static_cast<int>(from.log.size());
+        report.matched = std::max(report.matched, from.end());
+    }
+    if (!report.started) report.started = now;
+}
+
+}  // namespace
+
+Scheduler::Scheduler(Backend& backend, const EngineOptions& options, Inbox& inbox, Clock clock)
+    : backend_(backend),
+      inbox_(inbox),
+      clock_(std::move(clock)),
+      limits_(resolve_limits(backend.traits(), options)),
+      stop_tokens_(options.stop_tokens),
+      drafts_(options.draft, backend.traits().has_draft_head),
+      costs_(limits_.slots),
+      cache_(backend, limits_.memory, limits_.cache_budget),
+      slots_(limits_.slots, cache_) {}
+
+bool Scheduler::step() {
+    take_arrivals();
+    remove_cancelled();
+    slots_.admit();
+    slots_.trim_cache();
+
+    std::vector<StepEntry> entries = plan();
+    if (entries.empty()) return false;
+    run(entries);
+    for (size_t i = 0; i < entries.size(); ++i) commit(std::move(entries[i]), results_[i]);
+    slots_.trim_cache();
+    return true;
+}
+
+void Scheduler::take_arrivals() {
+    for (Arrival& arrival : inbox_.take()) {
+        auto sequence = std::make_unique<Sequence>();
+        sequence->number = ++arrivals_;
+        sequence->tokens = std::move(arrival.request.prompt);
+        sequence->prompt_length = sequence->length();
+        sequence->max_length =
+            sequence->length() + std::min(arrival.request.max_tokens, limits_.context - sequence->length());
+        sequence->request = std::move(arrival.request);
+        sequence->channel = std::move(arrival.channel);
+        sequence->report.arrived = arrival.time;
+        slots_.add(std::move(sequence));
+    }
+}
+
+void Scheduler::remove_cancelled() {
+    for (const Sequences* list : {&slots_.running(), &slots_.waiting()}) {
+        for (size_t i = list->size(); i-- > 0;) {
+            if ((*list)[i]->channel->cancelled()) end(*(*list)[i], "cancelled", true);
+        }
+    }
+}
+
+std::vector<StepEntry> Scheduler::plan() {
+    std::vector<StepEntry> entries;
+    for (const RowShare& share : share_rows(slots_.ready(), backend_.traits().max_rows, costs_, drafts_)) {
+        if (share.rows == 0 || !slots_.is_running(*share.sequence)) continue;
+        do {
+            if (std::optional<StepEntry> entry = StepEntry::plan(share, cache_)) {
+                entries.push_back(std::move(*entry));
+                break;
+            }
+        } while (slots_.make_room(*share.sequence));
+    }
+    return entries;
+}
+
+void Scheduler::run(std::vector<StepEntry>& entries) {
+    const TimePoint start = clock_();
+    StepShape shape;
+    std::vector<PageCopy> page_copies;
+    std::vector<SequenceStep> sequences;
+    for (StepEntry& entry : entries) {
+        note_start(entry.sequence(), start);
+        add_to_shape(shape, entry.share());
+        sequences.push_back(entry.describe(page_copies));
+    }
+    results_.assign(entries.size(), {});
+    try {
+        backend_.run({page_copies, sequences}, results_);
+    } catch (const std::exception& error) {
+        for (const StepEntry& entry : entries) {
+            entry.withdraw_drafts();
+            fail(entry.sequence(), error.what());
+        }
+        entries.clear();
+        return;
+    }
+    costs_.learn(shape, std::chrono::duration<double>(clock_() - start).count());
+}
+
+void Scheduler::commit(StepEntry entry, SequenceResult& result) {
+    Sequence& sequence = entry.sequence();
+    entry.withdraw_drafts();
+    if (result.failed) {
+        fail(sequence, "The model produced numbers that are not finite, or no token was allowed.");
+        return;
+    }
+
+    const RowShare& share = entry.share();
+    const bool was_reading = sequence.reading();
+    GenerationUpdate update = accept(sequence, result.choices);
+    const int tokens = static_cast<int>(update.tokens.size());
+    const std::optional<FinishReason> finish = update.finish;
+    if (tokens > 0) {
+        if (!sequence.report.first_token) sequence.report.first_token = clock_();
+        sequence.channel->send(std::move(update));
+    }
+    entry.commit(was_reading ? share.rows : tokens, cache_);
+
+    if (!was_reading) {
+        sequence.report.drafts_offered += share.draft.depth;
+        drafts_.learn(sequence.slot.drafts, share.draft, static_cast<int>(result.choices.size()) - 1);
+    }
+    if (finish) {
+        end(sequence, finish == FinishReason::kStop ? "stop" : "length", true);
+    } else if (was_reading && !sequence.reading()) {
+        slots_.offer_tail(sequence);
+    }
+}
+
+// Appends the chosen tokens to the sequence, up to the one that ends it. All but the last equalled their drafts.
+GenerationUpdate Scheduler::accept(Sequence& sequence, std::vector<TokenChoice>& choices) const {
+    GenerationUpdate update{.cached_tokens = sequence.report.cached_tokens()};
+    for (size_t i = 0; i < choices.size() && !update.finish; ++i) {
+        const Token token = choices[i].token;
+        const bool drafted = i + 1 < choices.size();
+        sequence.tokens.push_back(token);
+        sequence.report.drafts_accepted += drafted ? 1 : 0;
+        update.tokens.push_back({std::move(choices[i]), drafted});
+        if (!sequence.request.ignore_eos && std::ranges::find(stop_tokens_, token) != stop_tokens_.end()) {
+            update.finish = FinishReason::kStop;
+        } else if (sequence.length() >= sequence.max_length) {
+            update.finish = FinishReason::kLength;
+        }
+    }
+    return update;
+}
+
+void Scheduler::fail_all(const std::string& error) {
+    take_arrivals();
+    for (const Sequences* list : {&slots_.running(), &slots_.waiting()}) {
+        while (!list->empty()) fail(*list->back(), error);
+    }
+}
+
+void Scheduler::fail(Sequence& sequence, const std::string& error) {
+    sequence.channel->send(
+        {.cached_tokens = sequence.report.cached_tokens(), .finish = FinishReason::kError, .error = error});
+    end(sequence, "error: " + error, false);
+}
+
+void Scheduler::end(Sequence& sequence, std::string_view finish, bool keep_work) {
+    log_request(sequence, finish, clock_());
+    slots_.remove(sequence, keep_work);
+}
+
+}  // namespace reprise

@@ -1,0 +1,191 @@
+#include "engine/scheduler/slots.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "engine/scheduler/step_entry.h"
+
+namespace reprise {
+namespace {
+
+// Waiting for another sequence costs a step, which is worth it for this many tokens.
+constexpr int kLeastShared = 16;
+
+uint64_t number_of(const std::unique_ptr<Sequence>& sequence) {
+    return sequence->number;
+}
+
+auto place_of(const Sequences& sequences, uint64_t number) {
+    return std::ranges::lower_bound(sequences, number, {}, number_of);
+}
+
+Sequence* find(const Sequences& sequences, uint64_t number) {
+    const auto place = place_of(sequences, number);
+    return place != sequences.end() && (*place)->number == number ? place->get() : nullptr;
+}
+
+void transfer(const Sequence& sequence, Sequences& from, Sequences& to) {
+    const auto source = from.begin() + (place_of(from, sequence.number) - from.cbegin());
+    const auto target = place_of(to, sequence.number);
+    to.insert(target, std::move(*source));
+    from.erase(source);
+}
+
+// What the sequence has yet to take to read its tokens and go a little further.
+size_t bytes_to_come(const Sequence& sequence, const BufferSizes& sizes) {
+    const Progress& progress = sequence.slot.progress;
+    const int pages = pages_for(sequence.length()) + 1 - static_cast<int>(progress.pages.size());
+    return std::max(pages, 0) * sizes.page + (progress.checkpoint.state.unique() ? 0 : sizes.state) +
+           kFoldInterval * sizes.record;
+}
+
+}  // namespace
+
+bool Slots::is_running(const Sequence& sequence) const {
+    return find(running_, sequence.number) != nullptr;
+}
+
+void Slots::remove(Sequence& sequence, bool keep_work) {
+    Sequences& list = is_running(sequence) ? running_ : waiting_;
+    if (keep_work) give_up_slot(sequence);
+    std::erase(paused_, &sequence);
+    list.erase(place_of(list, sequence.number));
+    cache_.count_request();
+}
+
+void Slots::admit() {
+    paused_.clear();
+    for (const auto& sequence : running_) {
+        if (sequence->channel->backlogged()) paused_.push_back(sequence.get());
+    }
+
+    int followers = 0;  // each has a slot set aside
+    for (size_t next = 0; next < waiting_.size();) {
+        Sequence& sequence = *waiting_[next];
+        if (sequence.channel->backlogged()) {
+            ++next;
+            continue;
+        }
+        const Start start = std::ssize(running_) + followers < count_ ? try_start(sequence) : Start::kNoRoom;
+        if (start == Start::kStarted) {
+            transfer(sequence, waiting_, running_);
+        } else if (start == Start::kFollows) {
+            ++followers;
+            ++next;
+        } else if (preempt_paused()) {
+            next = place_of(waiting_, sequence.number) - waiting_.cbegin();
+        } else {
+            return;
+        }
+    }
+}
+
+Slots::Start Slots::try_start(Sequence& sequence) {
+    if (still_follows(sequence)) return Start::kFollows;
+    PrefixMatch match = cache_.find(sequence.reusable());
+    if (find_leader(sequence, match.progress.checkpoint.end())) return Start::kFollows;
+
+    Slot& slot = sequence.slot;
+    slot.progress = std::move(match.progress);
+    if (!fits(sequence)) {
+        slot = {};
+        return Start::kNoRoom;
+    }
+    const Checkpoint& restored = slot.progress.checkpoint;
+    const size_t state_size = cache_.sizes().state;
+    slot.borrows_page = restored.end() % kPageTokens != 0;
+    slot.last_checkpoint = restored.position;
+    slot.placement = state_size > 0 && cache_.budget() >= state_size
+                         ? Placement(sequence.length(), sequence.request.boundaries, match.matched, restored,
+                                     cache_.budget() / state_size)
+                         : Placement(sequence.length());
+    if (!sequence.report.started) sequence.report.matched = match.matched;
+    return Start::kStarted;
+}
+
+bool Slots::still_follows(const Sequence& sequence) const {
+    const Sequence* leader = find(running_, sequence.leader);
+    return leader != nullptr && leader->reading() && leader->position() < sequence.leader_position;
+}
+
+bool Slots::find_leader(Sequence& sequence, int resumable) {
+    sequence.leader = 0;
+    if (!cache_.enabled()) return false;
+    Sequence* leader = nullptr;
+    int longest = resumable + kLeastShared - 1;
+    for (const auto& other : running_) {
+        if (!other->reading() || other->request.cache_salt != sequence.request.cache_salt) continue;
+        const int shared = common_prefix(other->tokens, sequence.reusable().tokens);
+        if (shared > std::max(longest, other->position())) {
+            leader = other.get();
+            longest = shared;
+        }
+    }
+    if (leader == nullptr) return false;
+    sequence.leader = leader->number;
+    sequence.leader_position = leader->slot.placement.add_branch(longest, leader->position());
+    return true;
+}
+
+bool Slots::fits(const Sequence& newcomer) const {
+    size_t bytes = cache_.pools().running_bytes() + bytes_to_come(newcomer, cache_.sizes());
+    for (const auto& sequence : running_) bytes += bytes_to_come(*sequence, cache_.sizes());
+    return running_.empty() || bytes <= cache_.pools().memory();
+}
+
+std::vector<Sequence*> Slots::ready() const {
+    std::vector<Sequence*> ready;
+    for (const auto& sequence : running_) {
+        if (std::ranges::find(paused_, sequence.get()) == paused_.end()) ready.push_back(sequence.get());
+    }
+    return ready;
+}
+
+bool Slots::make_room(const Sequence& needy) {
+    if (drop_tails() || preempt_paused()) return true;
+    if (running_.back().get() == &needy) return false;
+    preempt(*running_.back());
+    return true;
+}
+
+void Slots::give_up_slot(Sequence& sequence) {
+    const Slot& slot = sequence.slot;
+    cache_.store(sequence.key(), slot.progress.pages, slot.tail ? slot.tail->checkpoint() : slot.progress.checkpoint,
+                 CheckpointKind::kEnd);
+    sequence.slot = {};
+}
+
+void Slots::preempt(Sequence& sequence) {
+    give_up_slot(sequence);
+    ++sequence.report.preemptions;
+    std::erase(paused_, &sequence);
+    transfer(sequence, running_, waiting_);
+    trim_cache();
+}
+
+bool Slots::preempt_paused() {
+    if (paused_.empty()) return false;
+    preempt(*paused_.back());
+    return true;
+}
+
+void Slots::offer_tail(Sequence& sequence) {
+    if (cache_.sizes().state == 0) return;
+    const size_t tails =
+        std::ranges::count_if(running_, [](const auto& other) { return other->slot.tail.has_value(); });
+    if ((tails + 1) * ReplyTail::most_bytes(cache_.sizes()) <= cache_.budget() / 4) {
+        sequence.slot.tail.emplace(sequence.slot.progress.checkpoint);
+    }
+}
+
+bool Slots::drop_tails() {
+    bool dropped = false;
+    for (const auto& sequence : running_) dropped |= std::exchange(sequence->slot.tail, std::nullopt).has_value();
+    return dropped;
+}
+
+void Slots::trim_cache() {
+    if (!cache_.trim()) drop_tails();
+}
+
+}  // namespace reprise

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "engine/cache/cache.h"
+#include "engine/scheduler/row_shares.h"
+
+namespace reprise {
+
+// Decoding writes a sequence's state back once in this many tokens, and logs the others.
+inline constexpr int kFoldInterval = 4;
+
+// One sequence's part in one step, with the buffers that it writes. They become the sequence's only by `commit`.
+class StepEntry {
+public:
+    // Nothing if memory is short even for the rows alone, without drafts or records.
+    static std::optional<StepEntry> plan(const RowShare& share, Cache& cache);
+
+    [[nodiscard]] const RowShare& share() const { return share_; }
+    [[nodiscard]] Sequence& sequence() const { return *share_.sequence; }
+
+    // Call once, and then run the step. The result refers to this entry.
+    SequenceStep describe(std::vector<PageCopy>& page_copies);
+    // Takes the drafts off the sequence's tokens again.
+    void withdraw_drafts() const { sequence().tokens.resize(length_); }
+    // Advances the sequence over the first `rows` rows, whose tokens it must have, and stores the checkpoints.
+    void commit(int rows, Cache& cache);
+
+private:
+    explicit StepEntry(const RowShare& share)
+        : share_(share), position_(share.sequence->position()), length_(share.sequence->length()) {}
+
+    [[nodiscard]] int end() const { return position_ + share_.rows; }
+    [[nodiscard]] std::optional<int> best_fold() const;
+    bool take_pages(Cache& cache);
+    bool take_recurrence(Cache& cache, bool logged);
+    void take_checkpoints(Cache& cache);
+    void advance_recurrence(int rows);
+    void store_checkpoints(Cache& cache, bool was_reading);
+
+    struct Saved {
+        Checkpoint checkpoint;
+        CheckpointKind kind;
+    };
+
+    RowShare share_;
+    int position_;
+    int length_;
+    Buffer copied_page_;              // the copy to make of a borrowed page; after `describe`, the borrowed one
+    std::optional<Checkpoint> fold_;  // the sequence's next state
+    std::vector<Buffer> records_;     // of the last rows
+    std::vector<Saved> checkpoints_;  // states for the cache alone
+
+    std::vector<BufferId> ids_;
+    std::vector<StateSave> saves_;
+};
+
+}  // namespace reprise
