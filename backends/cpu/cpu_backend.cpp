@@ -1,0 +1,220 @@
+#include "backends/cpu/cpu_backend.h"
+
+#include <hwy/targets.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <stdexcept>
+
+#include "backends/cpu/interpreter.h"
+#include "backends/cpu/kernels/attention.h"
+#include "backends/cpu/kernels/rows.h"
+#include "backends/cpu/output_head.h"
+
+namespace reprise {
+namespace cpu {
+namespace {
+
+constexpr int kMaxRows = 256;
+// Raise this with any change to the bits or the layout of states, records or pages: they are saved to disk.
+constexpr int kArithmeticVersion = 1;
+
+ScratchBytes scratch_for(const Program& program) {
+    ScratchBytes bytes = Interpreter::scratch_for(program, kMaxRows);
+    bytes.cover(sampler_scratch(program.matrices[program.head].rows));
+    return bytes;
+}
+
+void check_shapes(const Program& program) {
+    const auto check = [](int size, const std::string& what) {
+        if (size % kVectorFloats == 0) return;
+        throw std::runtime_error("unsupported model: " + what + " is " + std::to_string(size) +
+                                 ", which is not a multiple of " + std::to_string(kVectorFloats));
+    };
+    for (const Matrix& matrix : program.matrices) check(matrix.cols, "the row length of " + matrix.name);
+    check(program.attention.head_size, "the attention head size");
+    for (const Op& op : program.ops) {
+        if (const auto* delta = std::get_if<DeltaRuleOp>(&op)) {
+            check(delta->shape.key_size, "the DeltaNet key size");
+            check(delta->shape.value_size, "the DeltaNet value size");
+        }
+    }
+}
+
+class CpuBackend final : public Backend {
+public:
+    CpuBackend(Program program, int threads)
+        : program_(std::move(program)),
+          traits_{program_.sizes, kMaxRows, program_.draft.has_value(),
+                  "cpu " + std::to_string(kArithmeticVersion) + " " + cpu_instruction_set()},
+          workers_(threads, scratch_for(program_)),
+          weights_(program_.matrices, workers_),
+          interpreter_(program_, weights_, workers_, kMaxRows),
+          head_(weights_[program_.head], workers_),
+          pools_(program_.sizes),
+          batch_{&pools_},
+          draft_batch_{&pools_},
+          guesses_(kMaxRows) {
+        program_.matrices.clear();  // closes the files
+    }
+
+    [[nodiscard]] const BackendTraits& traits() const override { return traits_; }
+    void reserve(Pool pool, int count) override { pools_.reserve(pool, count); }
+    void release(Pool pool, BufferId id) override { pools_.release(pool, id); }
+
+    void download(Pool pool, BufferId id, int tokens, std::span<std::byte> bytes) const override {
+        if (pool == Pool::kPage)
+            return copy_positions(program_.attention, pools_.at<std::byte>(pool, id), tokens, bytes);
+        std::copy_n(pools_.at<std::byte>(pool, id), bytes.size(), bytes.data());
+    }
+
+    void upload(Pool pool, BufferId id, std::span<const std::byte> bytes) override {
+        std::ranges::copy(bytes, pools_.at<std::byte>(pool, id));
+    }
+
+    void run(const Step& step, std::span<SequenceResult> results) override {
+        batch_.assign(step.sequences);
+        if (batch_.size() > kMaxRows) throw std::logic_error("a step has more rows than the backend takes");
+        for (const PageCopy& copy : step.page_copies) {
+            std::memcpy(pools_.at(Pool::kPage, copy.to), pools_.at(Pool::kPage, copy.from), traits_.sizes.page);
+        }
+        feed_previous_tokens();
+        if (program_.draft) draft(*program_.draft);
+        interpreter_.run(program_.ops, batch_);
+        choose_tokens(results);
+        collect(results);
+    }
+
+private:
+    void feed_previous_tokens() {
+        for (size_t i = 0; i < batch_.sequences.size(); ++i) {
+            const int source = batch_.sequences[i].feed_from;
+            if (source >= 0) batch_.tokens[batch_.first_rows[i]] = last_sampled_.at(source);
+        }
+    }
+
+    // What chooses the token that follows one of a sequence's rows.
+    [[nodiscard]] SampleRow sample_row(size_t sequence, int row) const {
+        const SequenceStep& step = batch_.sequences[sequence];
+        return {.params = step.sampling,
+                .earlier = step.tokens.first(step.position),
+                .latest = std::span(batch_.tokens).subspan(batch_.first_rows[sequence], row + 1),
+                .prompt_length = step.prompt_length};
+    }
+
+    // Fills in the tokens of the rows that the draft head proposes. The deepest come first, so that each keeps its row.
+    void draft(const DraftHead& head) {
+        drafting_.clear();
+        for (size_t i = 0; i < batch_.sequences.size(); ++i) {
+            if (batch_.sequences[i].head_drafts > 0) drafting_.push_back(static_cast<int>(i));
+        }
+        std::ranges::sort(drafting_, std::greater(), [&](int i) { return batch_.sequences[i].head_drafts; });
+        const Rows hidden = interpreter_.value(head.hidden);
+        for (size_t i = 0; i < drafting_.size(); ++i) {
+            std::copy_n(carried({batch_, drafting_[i], head.carry}), program_.value_widths[head.hidden], hidden[i]);
+        }
+        for (int depth = 0; !drafting_.empty(); ++depth) {
+            draft_steps_.clear();
+            requests_.clear();
+            for (size_t i = 0; i < drafting_.size(); ++i) {
+                const SequenceStep& step = batch_.sequences[drafting_[i]];
+                draft_steps_.push_back({.position = step.position + depth, .rows = 1, .pages = step.pages});
+                requests_.push_back({hidden[i], sample_row(drafting_[i], depth), &guesses_[i]});
+            }
+            draft_batch_.assign(draft_steps_);
+            const auto token = [&](size_t i, int row) -> Token& {
+                return batch_.tokens[batch_.first_rows[drafting_[i]] + row];
+            };
+            for (size_t i = 0; i < drafting_.size(); ++i) draft_batch_.tokens[i] = token(i, depth);
+            interpreter_.run(head.ops, draft_batch_);
+            head_.guess(requests_);
+            for (size_t i = 0; i < drafting_.size(); ++i) token(i, depth + 1) = guesses_[i].token;
+            std::erase_if(drafting_, [&](int i) { return batch_.sequences[i].head_drafts == depth + 1; });
+        }
+    }
+
+    void choose_tokens(std::span<SequenceResult> results) {
+        const Rows hidden = interpreter_.value(program_.hidden);
+        requests_.clear();
+        for (size_t i = 0; i < batch_.sequences.size(); ++i) {
+            const SequenceStep& step = batch_.sequences[i];
+            results[i].choices.resize(step.outputs);
+            for (int output = 0; output < step.outputs; ++output) {
+                const int row = step.rows - step.outputs + output;
+                const int next = step.position + row + 1;
+                SampleRow sampled = sample_row(i, row);
+                sampled.logprobs = step.sampling->logprobs;
+                if (!step.masks.empty()) sampled.mask = step.masks[output];
+                if (next < step.prompt_length) sampled.given = step.tokens[next];
+                requests_.push_back({hidden[batch_.first_rows[i] + row], sampled, &results[i].choices[output]});
+            }
+        }
+        head_.choose(requests_);
+    }
+
+    // Keeps each sequence's choices up to its first wrong draft, and says whether its numbers held.
+    void collect(std::span<SequenceResult> results) {
+        const Rows hidden = interpreter_.value(program_.hidden);
+        last_sampled_.assign(batch_.sequences.size(), 0);
+        const OutputHead::Request* requests = requests_.data();
+        for (size_t i = 0; i < batch_.sequences.size(); ++i) {
+            const SequenceStep& step = batch_.sequences[i];
+            SequenceResult& result = results[i];
+            const int end = batch_.first_rows[i] + step.rows;
+            result.failed = false;
+            for (int row = batch_.first_rows[i]; row < end; ++row) result.failed |= !all_finite(hidden[row]);
+            for (int output = 0; output < step.outputs; ++output) {
+                result.failed |= requests[output].failed;
+                last_sampled_[i] = result.choices[output].token;
+                const int next_row = end - step.outputs + output + 1;
+                if (next_row < end && batch_.tokens[next_row] != last_sampled_[i]) {
+                    result.choices.resize(output + 1);
+                    break;
+                }
+            }
+            requests += step.outputs;
+        }
+    }
+
+    [[nodiscard]] bool all_finite(const float* hidden) const {
+        return std::all_of(hidden, hidden + program_.value_widths[program_.hidden],
+                           [](float x) { return std::isfinite(x); });
+    }
+
+    Program program_;
+    BackendTraits traits_;
+    Workers workers_;
+    Weights weights_;
+    Interpreter interpreter_;
+    OutputHead head_;
+    BufferPools pools_;
+    Batch batch_;
+    Batch draft_batch_;
+    std::vector<int> drafting_;
+    std::vector<SequenceStep> draft_steps_;
+    std::vector<TokenChoice> guesses_;
+    std::vector<OutputHead::Request> requests_;
+    std::vector<Token> last_sampled_;
+};
+
+}  // namespace
+}  // namespace cpu
+
+size_t cpu_backend_bytes(const Program& program, int threads) {
+    const cpu::ScratchBytes scratch = cpu::scratch_for(program);
+    return cpu::Weights::bytes_for(program.matrices) + cpu::Interpreter::value_bytes(program, cpu::kMaxRows) +
+           cpu::OutputHead::bytes_for(program.matrices[program.head]) + scratch.per_thread * threads + scratch.shared;
+}
+
+std::string cpu_instruction_set() {
+    const int64_t usable = hwy::SupportedTargets() & HWY_TARGETS;
+    return hwy::TargetName(usable & -usable);
+}
+
+std::unique_ptr<Backend> make_cpu_backend(Program program, int threads) {
+    cpu::check_shapes(program);
+    return std::make_unique<cpu::CpuBackend>(std::move(program), threads);
+}
+
+}  // namespace reprise

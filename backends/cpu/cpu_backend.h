@@ -1,0 +1,20 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "backends/backend.h"
+#include "backends/ops.h"
+
+namespace reprise {
+
+// The memory that make_cpu_backend() takes, before any state or page.
+size_t cpu_backend_bytes(const Program& program, int threads);
+
+// The instruction set that the kernels use on this machine.
+std::string cpu_instruction_set();
+
+// Reads and repacks the weights. Throws for shapes that the kernels cannot run.
+std::unique_ptr<Backend> make_cpu_backend(Program program, int threads);
+
+}  // namespace reprise

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "backends/cpu/batch.h"
+#include "backends/cpu/kernels/rope.h"
+#include "backends/cpu/weights.h"
+
+namespace reprise::cpu {
+
+// Holds a program's values, and calls the kernel of each op.
+class Interpreter {
+public:
+    Interpreter(const Program& program, const Weights& weights, Workers& workers, int max_rows);
+
+    static ScratchBytes scratch_for(const Program& program, int max_rows);
+    static size_t value_bytes(const Program& program, int max_rows);
+
+    void run(std::span<const Op> ops, const Batch& batch);
+
+    [[nodiscard]] Rows value(ValueId id) const { return values_[id]; }
+
+private:
+    void run(const EmbedOp& op, const Batch& batch);
+    void run(const NormOp& op, const Batch& batch);
+    void run(const MatmulOp& op, const Batch& batch);
+    void run(const DeltaRuleOp& op, const Batch& batch);
+    void run(const ShiftOp& op, const Batch& batch);
+    void run(const StoreKvOp& op, const Batch& batch);
+    void run(const AttendOp& op, const Batch& batch);
+
+    const Program& program_;
+    const Weights& weights_;
+    Workers& workers_;
+    RopeTable rope_;
+    MappedMemory memory_;
+    std::vector<Rows> values_;
+};
+
+}  // namespace reprise::cpu

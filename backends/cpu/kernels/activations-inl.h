@@ -1,0 +1,124 @@
+// The input of a matmul, in the form that a weight type multiplies with.
+#if defined(REPRISE_ACTIVATIONS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef REPRISE_ACTIVATIONS_INL_H
+#undef REPRISE_ACTIVATIONS_INL_H
+#else
+#define REPRISE_ACTIVATIONS_INL_H
+#endif
+
+#include <bit>
+
+#include "backends/cpu/kernels/vector-inl.h"
+#include "backends/cpu/packed_matrix.h"
+#include "backends/cpu/workers.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace reprise::cpu::HWY_NAMESPACE {
+
+// A tile is this many input rows against one panel: two vectors of sums for each row.
+inline constexpr int kTileRows = HWY_REGISTERS / 4;
+inline constexpr int kPanelRows = 2 * kLanes;
+
+// x86's byte dot product takes unsigned weights. Without it, codes that fill a byte are multiplied as signed.
+inline constexpr bool kHasVnni = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL;
+
+constexpr bool fills_byte(const QuantLayout& layout) {
+    return layout.bits == 8 || layout.has_levels;
+}
+
+// Weight types with equal formats share one converted input.
+struct ActivationFormat {
+    int block = 0;  // columns with one scale; 0 for floats
+    int group = kVectorFloats;
+    int offset = 0;  // of the codes as the tile multiplies them
+    bool has_min = false;
+
+    bool operator==(const ActivationFormat&) const = default;
+};
+
+constexpr ActivationFormat activation_format(WeightType type) {
+    if (!is_quantized(type)) return {};
+    const QuantLayout layout = layout_of(type);
+    return {layout.block, layout.group, fills_byte(layout) ? (kHasVnni ? 128 : 0) : layout.offset, layout.has_min};
+}
+
+// Each array is ordered [tile][group or block][row of the tile], so that a tile reads it front to back.
+struct Activations {
+    ActivationFormat format;
+    size_t cols = 0;
+    float* floats = nullptr;
+    int8_t* codes = nullptr;
+    // What the codes' sum adds to a group: times -offset as an integer, or as a float to multiply with the min.
+    int32_t* sums = nullptr;
+    float* scales = nullptr;
+
+    Activations() = default;
+
+    Activations(ActivationFormat format, int rows, int cols, Scratch& scratch) : format(format), cols(cols) {
+        const size_t count = round_up(rows, kTileRows) * cols;
+        if (format.block == 0) {
+            floats = scratch.take<float>(count);
+            return;
+        }
+        codes = scratch.take<int8_t>(count);
+        sums = scratch.take<int32_t>(count / format.group);
+        scales = scratch.take<float>(count / format.block);
+    }
+
+    // Counts values up to a tile's first row at `col`.
+    [[nodiscard]] size_t index(size_t tile, size_t col) const { return (tile * cols + col) * kTileRows; }
+
+    void store_row(int row, const float* x) const {
+        const size_t start = index(row / kTileRows, 0);
+        const size_t lane = row % kTileRows;
+        if (format.block == 0) {
+            for (size_t col = 0; col < cols; col += kVectorFloats) {
+                hwy::CopyBytes<kVectorFloats * sizeof(float)>(x + col,
+                                                              floats + start + col * kTileRows + lane * kVectorFloats);
+            }
+        } else if (format.block == 32) {
+            quantize_row<32, 32>(start, lane, x);
+        } else if (format.group == 32) {
+            quantize_row<256, 32>(start, lane, x);
+        } else {
+            quantize_row<256, 16>(start, lane, x);
+        }
+    }
+
+private:
+    template <int kBlock, int kGroup>
+    void quantize_row(size_t start, size_t lane, const float* x) const {
+        const hn::Rebind<int8_t, decltype(di)> d8;
+        const Activations to = *this;  // byte stores would otherwise reload every member
+        for (size_t block = 0; block < to.cols; block += kBlock) {
+            // Compared as integers, NaN is the largest magnitude, so it reaches the scale and then the output.
+            Ints largest = hn::Zero(di);
+            REPRISE_UNROLL
+            for (int i = 0; i < kBlock; i += kLanes) {
+                largest = hn::Max(largest, hn::BitCast(di, hn::Abs(load_floats(x + block + i))));
+            }
+            const float scale = std::bit_cast<float>(hn::ReduceMax(di, largest)) / 127;
+            const Floats inverse = hn::Set(df, scale > 0 ? 1 / scale : 0);
+            to.scales[(start + block * kTileRows) / kBlock + lane] = scale;
+            for (size_t col = block; col < block + kBlock; col += kGroup) {
+                const size_t slot = (start + col * kTileRows) / kGroup + lane;
+                Ints total = hn::Zero(di);
+                REPRISE_UNROLL
+                for (int i = 0; i < kGroup; i += kLanes) {
+                    const Ints code = hn::NearestInt(hn::Mul(load_floats(x + col + i), inverse));
+                    hn::StoreU(hn::DemoteTo(d8, code), d8, to.codes + slot * kGroup + i);
+                    total = hn::Add(total, code);
+                }
+                const int32_t sum = hn::ReduceSum(di, total);
+                to.sums[slot] = to.format.has_min
+                                    ? std::bit_cast<int32_t>(static_cast<float>(sum) * (kBlock == kGroup ? scale : 1))
+                                    : -to.format.offset * sum;
+            }
+        }
+    }
+};
+
+}  // namespace reprise::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

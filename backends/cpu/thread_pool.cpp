@@ -1,0 +1,106 @@
+#include "backends/cpu/thread_pool.h"
+
+#include <hwy/cache_control.h>
+
+#include <chrono>
+#include <utility>
+
+namespace reprise::cpu {
+namespace {
+
+// Longer than the gap between two steps, so that a busy engine never pays for a wake-up.
+constexpr auto kSpinTime = std::chrono::microseconds(1000);
+
+// False if `ready` stayed false for kSpinTime. Yields now and then, in case the awaited thread needs this core.
+template <class Ready>
+bool spin_until(const Ready& ready) {
+    constexpr int kPollsPerYield = 512;
+    for (std::chrono::steady_clock::time_point deadline;; std::this_thread::yield()) {
+        for (int i = 0; i < kPollsPerYield; ++i) {
+            if (ready()) return true;
+            hwy::Pause();
+        }
+        const auto now = std::chrono::steady_clock::now();
+        if (deadline == decltype(deadline){}) deadline = now + kSpinTime;
+        if (now > deadline) return false;
+    }
+}
+
+// Decaying states become denormal, which is many times slower on x86. Every task runs with them flushed, so that
+// results do not depend on which thread took it.
+class FlushDenormals {
+#if HWY_ARCH_X86
+public:
+    FlushDenormals() { _mm_setcsr(saved_ | kFlushInputsAndResults); }
+    ~FlushDenormals() { _mm_setcsr(saved_); }
+
+private:
+    static constexpr unsigned kFlushInputsAndResults = 0x8040;
+    unsigned saved_ = _mm_getcsr();
+#endif
+};
+
+}  // namespace
+
+ThreadPool::ThreadPool(int threads) : shares_(threads) {
+    for (int thread = 1; thread < threads; ++thread) workers_.emplace_back([this, thread] { work(thread); });
+}
+
+ThreadPool::~ThreadPool() {
+    stopping_ = true;
+    ++loops_;
+    loops_.notify_all();
+}
+
+void ThreadPool::run(int count, const void* body, Call call) {
+    [[maybe_unused]] const FlushDenormals flush;
+    if (count <= 1) {
+        if (count == 1) call(body, 0, 0);
+        return;
+    }
+    body_ = body;
+    call_ = call;
+    unfinished_.store(count, std::memory_order_relaxed);
+    const uint64_t tasks = count;
+    for (size_t i = 0; i < shares_.size(); ++i) {
+        shares_[i].range.store(tasks * (i + 1) / shares_.size() << 32 | tasks * i / shares_.size(),
+                               std::memory_order_release);
+    }
+    ++loops_;
+    loops_.notify_all();
+    take_tasks(0);
+    while (!spin_until([&] { return unfinished_.load(std::memory_order_acquire) == 0; })) {
+    }
+    if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
+}
+
+void ThreadPool::take_tasks(int thread) {
+    const auto has_task = [](uint64_t range) { return static_cast<uint32_t>(range) < range >> 32; };
+    int done = 0;
+    for (int i = 0; i < threads(); ++i) {
+        std::atomic<uint64_t>& range = shares_[(thread + i) % threads()].range;
+        while (has_task(range.load(std::memory_order_relaxed))) {
+            const uint64_t claim = range.fetch_add(1, std::memory_order_acquire);
+            if (!has_task(claim)) break;
+            try {
+                call_(body_, static_cast<int>(static_cast<uint32_t>(claim)), thread);
+            } catch (...) {
+                const std::scoped_lock lock(error_mutex_);
+                if (!error_) error_ = std::current_exception();
+            }
+            ++done;
+        }
+    }
+    if (done > 0) unfinished_.fetch_sub(done, std::memory_order_release);
+}
+
+void ThreadPool::work(int thread) {
+    [[maybe_unused]] const FlushDenormals flush;
+    for (uint32_t seen = 0; !stopping_;) {
+        if (!spin_until([&] { return loops_.load(std::memory_order_relaxed) != seen; })) loops_.wait(seen);
+        seen = loops_;
+        take_tasks(thread);
+    }
+}
+
+}  // namespace reprise::cpu

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+
+namespace reprise {
+
+// Both read /proc and /sys below `root`.
+
+// The physical cores in this process's affinity mask, capped by its control groups' CPU quotas.
+int usable_cores(const std::filesystem::path& root = "/");
+
+// Bytes that this process can still take without swapping or passing its control groups' limits.
+size_t available_memory(const std::filesystem::path& root = "/");
+
+}  // namespace reprise

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "engine/models/recorder.h"
+
+namespace reprise {
+
+// One function for each family, each in a file of its own.
+void record_qwen35(Recorder& r, bool draft_head);
+void record_transformer(Recorder& r);
+
+// Throws for an architecture that none of them covers. `draft_head` asks for the MTP head, if there is one.
+Program record_model(const ModelConfig& config, const WeightTable& weights, bool draft_head);
+
+}  // namespace reprise

@@ -1,0 +1,149 @@
+#include "engine/models/recorder.h"
+
+#include <utility>
+
+#include "backends/system/mapped_memory.h"
+
+namespace reprise {
+namespace {
+
+constexpr size_t kSliceAlignment = 64;
+const char* const kEmbedding = "token_embd.weight";
+const char* const kHead = "output.weight";
+
+}  // namespace
+
+Recorder::Recorder(const ModelConfig& config, const WeightTable& weights) : config_(config), weights_(weights) {
+    program_.attention = config.attention;
+}
+
+void Recorder::enter_block(int index) {
+    prefix_ = "blk." + std::to_string(index) + ".";
+}
+
+void Recorder::leave_block() {
+    prefix_.clear();
+}
+
+RmsNorm Recorder::norm(const std::string& name, int width) const {
+    return {weights_.vector(full_name(name), width), config_.norm_epsilon};
+}
+
+Input Recorder::normed(const Value& x, const std::string& name) const {
+    return {x, norm(name, x.width)};
+}
+
+std::vector<float> Recorder::vector(const std::string& name, int count) const {
+    return weights_.vector(prefix_ + name, count);
+}
+
+Value Recorder::value(int width) {
+    size_t id = 0;
+    while (id < claims_.size() && !(claims_[id].expired() && program_.value_widths[id] == width)) ++id;
+    if (id == claims_.size()) {
+        claims_.emplace_back();
+        program_.value_widths.push_back(width);
+    }
+    Value value{static_cast<ValueId>(id), width, std::make_shared<bool>()};
+    claims_[id] = value.claim;
+    return value;
+}
+
+Value Recorder::embed() {
+    Value out = value(config_.width);
+    add(EmbedOp{matrix(kEmbedding, config_.vocab, config_.width), out.id});
+    return out;
+}
+
+void Recorder::normalize(const Value& x, const RmsNorm& norm, const Value& out, int column) {
+    add(NormOp{x.id, norm, out.id, column});
+}
+
+std::vector<Value> Recorder::project(const Input& x, const std::vector<Output>& outputs) {
+    std::vector<Value> values;
+    MatmulOp op{x.value.id, x.norm};
+    for (const Output& output : outputs) {
+        values.push_back(value(output.width));
+        op.projections.push_back(
+            {matrix(full_name(output.weights), output.width, x.value.width), {}, values.back().id});
+    }
+    add(std::move(op));
+    return values;
+}
+
+Value Recorder::project_gated(const Input& x, const std::string& gate, const Output& up) {
+    Value out = value(up.width);
+    const MatrixId gate_id = matrix(full_name(gate), up.width, x.value.width);
+    add(MatmulOp{x.value.id, x.norm, {{matrix(full_name(up.weights), up.width, x.value.width), gate_id, out.id}}});
+    return out;
+}
+
+void Recorder::accumulate(const Value& x, const std::string& weights, const Value& sum) {
+    add(MatmulOp{x.id, {}, {{matrix(full_name(weights), sum.width, x.width), {}, sum.id}}, true});
+}
+
+Value Recorder::delta_rule(const Value& qkv, const Value& gate, const Value& decay, const Value& strength,
+                           DeltaWeights weights) {
+    const DeltaShape& shape = config_.delta;
+    const size_t channels = shape.conv_channels();
+    const size_t heads = shape.value_heads;
+    const RecurrentSlice slice = declare_state(
+        (shape.conv_taps - 1) * channels + heads * shape.key_size * shape.value_size, channels + 2 * heads);
+    Value out = value(gate.width);
+    add(DeltaRuleOp{qkv.id, gate.id, decay.id, strength.id, shape, std::move(weights), slice, out.id});
+    return out;
+}
+
+Value Recorder::shift(const Value& x, RecurrentSlice slice) {
+    Value out = value(x.width);
+    add(ShiftOp{x.id, slice, out.id});
+    return out;
+}
+
+void Recorder::store_kv(const Value& keys, const Value& values, std::optional<RmsNorm> key_norm, PageSlice slice) {
+    add(StoreKvOp{keys.id, values.id, std::move(key_norm), slice});
+}
+
+Value Recorder::attend(const Value& queries, AttendOp op) {
+    Value out = value(config_.attention.heads * config_.attention.head_size);
+    op.queries = queries.id;
+    op.out = out.id;
+    add(std::move(op));
+    return out;
+}
+
+RecurrentSlice Recorder::declare_state(size_t state_floats, size_t record_floats) {
+    BufferSizes& sizes = program_.sizes;
+    const RecurrentSlice slice{sizes.state / sizeof(float), sizes.record / sizeof(float)};
+    sizes.state += round_up(state_floats * sizeof(float), kSliceAlignment);
+    sizes.record += round_up(record_floats * sizeof(float), kSliceAlignment);
+    return slice;
+}
+
+PageSlice Recorder::declare_kv() {
+    const PageSlice slice{program_.sizes.page / sizeof(uint16_t)};
+    program_.sizes.page +=
+        sizeof(uint16_t) * 2 * kPageTokens * config_.attention.kv_heads * config_.attention.head_size;
+    return slice;
+}
+
+void Recorder::output(const Value& hidden) {
+    program_.hidden = hidden.id;
+    program_.head = matrix(weights_.has(kHead) ? kHead : kEmbedding, config_.vocab, config_.width);
+}
+
+void Recorder::begin_draft(const Value& hidden, RecurrentSlice carry) {
+    program_.draft = DraftHead{{}, hidden.id, carry};
+}
+
+MatrixId Recorder::matrix(const std::string& full_name, int rows, int cols) {
+    const auto [entry, added] = matrix_ids_.emplace(full_name, static_cast<MatrixId>(program_.matrices.size()));
+    if (added) program_.matrices.push_back(weights_.matrix(full_name, rows, cols));
+    return entry->second;
+}
+
+void Recorder::add(Op op) {
+    (program_.draft ? program_.draft->ops : program_.ops).push_back(std::move(op));
+}
+
+}  // namespace reprise
