@@ -32,7 +32,10 @@ Scheduler::Scheduler(Backend& backend, const EngineOptions& options, Inbox& inbo
       drafts_(options.draft, backend.traits().has_draft_head),
       costs_(limits_.slots),
       cache_(backend, limits_.memory, limits_.cache_budget),
-      slots_(limits_.slots, cache_) {}
+      disk_(options.cache_dir.empty()
+                ? nullptr
+                : std::make_unique<DiskCache>(backend, cache_, options, [&inbox] { inbox.wake(); })),
+      slots_(limits_.slots, cache_, disk_.get()) {}
 
 bool Scheduler::step() {
     take_arrivals();

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -47,6 +48,7 @@ private:
     DraftPolicy drafts_;
     StepCosts costs_;
     Cache cache_;
+    std::unique_ptr<DiskCache> disk_;
     Slots slots_;
     uint64_t arrivals_ = 0;
     std::vector<SequenceResult> results_;

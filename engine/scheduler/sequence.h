@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/cache/disk_cache.h"
 #include "engine/cache/placement.h"
 #include "engine/cache/reply_tail.h"
 #include "engine/drafting/draft_policy.h"
@@ -39,6 +40,7 @@ struct Slot {
     int last_checkpoint = 0;
     std::optional<ReplyTail> tail;
     DraftHistory drafts;
+    std::shared_ptr<DiskJob> load;  // it waits for this to be read
 };
 
 // One request, from its arrival to its end.
@@ -55,6 +57,7 @@ struct Sequence {
     // While it waits for another sequence to read a prefix that they share: which, and how far.
     uint64_t leader = 0;
     int leader_position = 0;
+    int failed_loads = 0;
 
     [[nodiscard]] int length() const { return static_cast<int>(tokens.size()); }
     [[nodiscard]] int generated() const { return length() - prompt_length; }

@@ -10,6 +10,8 @@ namespace {
 
 // Waiting for another sequence costs a step, which is worth it for this many tokens.
 constexpr int kLeastShared = 16;
+// After this many bad entries, a request does without the disk.
+constexpr int kMostFailedLoads = 8;
 
 uint64_t number_of(const std::unique_ptr<Sequence>& sequence) {
     return sequence->number;
@@ -47,13 +49,17 @@ bool Slots::is_running(const Sequence& sequence) const {
 
 void Slots::remove(Sequence& sequence, bool keep_work) {
     Sequences& list = is_running(sequence) ? running_ : waiting_;
-    if (keep_work) give_up_slot(sequence);
+    if (keep_work) store_work(sequence);
+    if (keep_work && disk_ != nullptr) save_work(sequence);
+    vacate(sequence);
     std::erase(paused_, &sequence);
     list.erase(place_of(list, sequence.number));
     cache_.count_request();
 }
 
 void Slots::admit() {
+    finish_loads();
+    if (disk_ != nullptr) disk_->collect();
     paused_.clear();
     for (const auto& sequence : running_) {
         if (sequence->channel->backlogged()) paused_.push_back(sequence.get());
@@ -91,16 +97,42 @@ Slots::Start Slots::try_start(Sequence& sequence) {
         slot = {};
         return Start::kNoRoom;
     }
-    const Checkpoint& restored = slot.progress.checkpoint;
-    const size_t state_size = cache_.sizes().state;
-    slot.borrows_page = restored.end() % kPageTokens != 0;
-    slot.last_checkpoint = restored.position;
-    slot.placement = state_size > 0 && cache_.budget() >= state_size
-                         ? Placement(sequence.length(), sequence.request.boundaries, match.matched, restored,
-                                     cache_.budget() / state_size)
-                         : Placement(sequence.length());
-    if (!sequence.report.started) sequence.report.matched = match.matched;
+    slot.borrows_page = cache_.sizes().page > 0 && sequence.position() % kPageTokens != 0;
+    place_checkpoints(sequence, match.matched);
+    if (disk_ != nullptr && sequence.failed_loads < kMostFailedLoads) {
+        slot.load = disk_->load(sequence.reusable(), slot.progress);
+    }
     return Start::kStarted;
+}
+
+void Slots::place_checkpoints(Sequence& sequence, int matched) {
+    Slot& slot = sequence.slot;
+    const Checkpoint& restored = slot.progress.checkpoint;
+    const size_t room = cache_.sizes().state == 0 ? 0 : cache_.budget() / cache_.sizes().state;
+    slot.last_checkpoint = restored.position;
+    slot.placement = room == 0 ? Placement(sequence.length())
+                               : Placement(sequence.length(), sequence.request.boundaries, matched, restored, room);
+    if (!sequence.report.started) sequence.report.matched = matched;
+}
+
+void Slots::finish_loads() {
+    for (size_t i = running_.size(); i-- > 0;) {
+        Sequence& sequence = *running_[i];
+        Slot& slot = sequence.slot;
+        if (!slot.load || !slot.load->done) continue;
+        const std::shared_ptr<DiskJob> load = std::move(slot.load);
+        if (load->succeeded) {
+            slot.progress = std::move(load->loaded);
+            slot.borrows_page = false;
+            place_checkpoints(sequence, std::max(sequence.report.matched, sequence.position()));
+            store_work(sequence);
+        } else {
+            // The bad entry is gone, so the next start finds the next best.
+            ++sequence.failed_loads;
+            vacate(sequence);
+            transfer(sequence, running_, waiting_);
+        }
+    }
 }
 
 bool Slots::still_follows(const Sequence& sequence) const {
@@ -136,27 +168,46 @@ bool Slots::fits(const Sequence& newcomer) const {
 std::vector<Sequence*> Slots::ready() const {
     std::vector<Sequence*> ready;
     for (const auto& sequence : running_) {
-        if (std::ranges::find(paused_, sequence.get()) == paused_.end()) ready.push_back(sequence.get());
+        const bool paused = std::ranges::find(paused_, sequence.get()) != paused_.end();
+        if (!paused && !sequence->slot.load) ready.push_back(sequence.get());
     }
     return ready;
 }
 
 bool Slots::make_room(const Sequence& needy) {
-    if (drop_tails() || preempt_paused()) return true;
+    if (drop_tails()) return true;
+    if (disk_ != nullptr && disk_->abandon_writes()) return false;
+    if (preempt_paused()) return true;
     if (running_.back().get() == &needy) return false;
     preempt(*running_.back());
     return true;
 }
 
-void Slots::give_up_slot(Sequence& sequence) {
+void Slots::store_work(const Sequence& sequence) {
     const Slot& slot = sequence.slot;
     cache_.store(sequence.key(), slot.progress.pages, slot.tail ? slot.tail->checkpoint() : slot.progress.checkpoint,
                  CheckpointKind::kEnd);
+}
+
+void Slots::save_work(const Sequence& sequence) {
+    const int position = sequence.position();
+    const CacheKey key{sequence.request.cache_salt, std::span(sequence.tokens).first(position)};
+    // With no state, whole pages serve any edit, and only the ends need partly filled ones.
+    const std::vector<Checkpoint> landmarks =
+        cache_.sizes().state > 0
+            ? cache_.landmarks(key)
+            : std::vector<Checkpoint>{{std::min(sequence.prompt_length - 1, position)}, {position}};
+    disk_->save(key, sequence.slot.progress.pages, landmarks);
+}
+
+void Slots::vacate(Sequence& sequence) {
+    if (sequence.slot.load) sequence.slot.load->abandoned = true;
     sequence.slot = {};
 }
 
 void Slots::preempt(Sequence& sequence) {
-    give_up_slot(sequence);
+    store_work(sequence);
+    vacate(sequence);
     ++sequence.report.preemptions;
     std::erase(paused_, &sequence);
     transfer(sequence, running_, waiting_);

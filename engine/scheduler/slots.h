@@ -16,7 +16,8 @@ using Sequences = std::vector<std::unique_ptr<Sequence>>;
 // the oldest always gets on.
 class Slots {
 public:
-    Slots(int count, Cache& cache) : count_(count), cache_(cache) {}
+    // `disk` may be null.
+    Slots(int count, Cache& cache, DiskCache* disk) : count_(count), cache_(cache), disk_(disk) {}
 
     // Both are in order of arrival.
     [[nodiscard]] const Sequences& running() const { return running_; }
@@ -44,13 +45,18 @@ private:
     [[nodiscard]] bool still_follows(const Sequence& sequence) const;
     bool find_leader(Sequence& sequence, int resumable);
     [[nodiscard]] bool fits(const Sequence& newcomer) const;
-    void give_up_slot(Sequence& sequence);
+    void place_checkpoints(Sequence& sequence, int matched);
+    void finish_loads();
+    void store_work(const Sequence& sequence);
+    void save_work(const Sequence& sequence);
+    static void vacate(Sequence& sequence);
     void preempt(Sequence& sequence);
     bool preempt_paused();
     bool drop_tails();
 
     int count_;
     Cache& cache_;
+    DiskCache* disk_;
     Sequences running_;
     Sequences waiting_;
     std::vector<Sequence*> paused_;  // running, but their readers lagged at the last `admit`

@@ -1,0 +1,206 @@
+#include "tests/engine/fake_backend.h"
+
+#include <algorithm>
+#include <cstring>
+#include <stdexcept>
+#include <tuple>
+#include <utility>
+
+namespace reprise::testing {
+namespace {
+
+uint64_t mix(uint64_t hash, uint64_t value) {
+    hash = (hash + value + 1) * 0x9E3779B97F4A7C15;
+    return hash ^ (hash >> 29);
+}
+
+// Element i stands for the first i tokens.
+std::vector<uint64_t> hashes_of(std::span<const Token> tokens, const SamplingParams& sampling) {
+    std::vector<uint64_t> hashes(tokens.size() + 1, mix(0, sampling.choice));
+    for (size_t i = 0; i < tokens.size(); ++i) hashes[i + 1] = mix(hashes[i], tokens[i]);
+    return hashes;
+}
+
+bool copies(uint64_t hash, const SamplingParams& sampling) {
+    return sampling.top_k == kCopying || (sampling.top_k == kMixed && mix(hash, sampling.seed) % 8 != 0);
+}
+
+TokenChoice next_token(std::span<const Token> tokens, uint64_t hash, const SamplingParams& sampling) {
+    const uint64_t noise = mix(mix(hash, sampling.seed), 1);
+    const bool copied = copies(hash, sampling) && tokens.size() >= kPeriod;
+    return {copied ? tokens[tokens.size() - kPeriod] : static_cast<Token>(noise % kVocabulary),
+            -static_cast<float>(noise >> 44)};
+}
+
+}  // namespace
+
+std::vector<TokenChoice> FakeBackend::continuation(std::vector<Token> tokens, const SamplingParams& sampling,
+                                                   int count) {
+    std::vector<TokenChoice> choices;
+    for (uint64_t hash = hashes_of(tokens, sampling).back(); std::ssize(choices) < count;) {
+        choices.push_back(next_token(tokens, hash, sampling));
+        tokens.push_back(choices.back().token);
+        hash = mix(hash, tokens.back());
+    }
+    return choices;
+}
+
+void FakeBackend::check(bool holds, const char* rule) {
+    if (!holds && violation.empty()) violation = rule;
+}
+
+void FakeBackend::reserve(Pool pool, int count) {
+    reserved_[static_cast<size_t>(pool)] = count;
+}
+
+void FakeBackend::release(Pool pool, BufferId id) {
+    const std::scoped_lock lock(mutex_);
+    memory_[static_cast<size_t>(pool)].erase(id);
+}
+
+size_t FakeBackend::resident_bytes() const {
+    size_t bytes = 0;
+    for (const Pool pool : {Pool::kState, Pool::kRecord, Pool::kPage}) {
+        bytes += resident_buffers(pool) * traits_.sizes.of(pool);
+    }
+    return bytes;
+}
+
+FakeBackend::Cells& FakeBackend::write(Pool pool, BufferId id) {
+    check(id >= 0 && id < reserved_[static_cast<size_t>(pool)], "an id is out of range");
+    return memory_[static_cast<size_t>(pool)][id];
+}
+
+const FakeBackend::Cells& FakeBackend::read(Pool pool, BufferId id) {
+    check(memory_[static_cast<size_t>(pool)].contains(id), "a buffer is read that holds nothing");
+    return write(pool, id);
+}
+
+void FakeBackend::download(Pool pool, BufferId id, int tokens, std::span<std::byte> bytes) const {
+    const std::scoped_lock lock(mutex_);
+    std::ranges::fill(bytes, std::byte{});
+    const size_t cells = pool == Pool::kPage ? tokens : 1;
+    std::memcpy(bytes.data(), memory_[static_cast<size_t>(pool)].at(id).data(), cells * sizeof(uint64_t));
+}
+
+void FakeBackend::upload(Pool pool, BufferId id, std::span<const std::byte> bytes) {
+    if (before_upload) before_upload();
+    const std::scoped_lock lock(mutex_);
+    std::memcpy(write(pool, id).data(), bytes.data(), sizeof(Cells));
+}
+
+void FakeBackend::check_shape(const SequenceStep& entry) {
+    const int end = entry.position + entry.rows;
+    check(entry.rows > 0 && entry.outputs <= entry.rows, "rows or outputs are out of range");
+    check(entry.head_drafts == 0 || traits_.has_draft_head, "there is no draft head");
+    check(entry.head_drafts < entry.rows && entry.outputs <= kMaxDrafts + 1, "too many drafts");
+    check(
+        entry.head_drafts == 0 ? std::ssize(entry.tokens) >= end : std::ssize(entry.tokens) == end - entry.head_drafts,
+        "the tokens do not cover the rows");
+    check(entry.outputs == 0 || end - entry.outputs + 1 >= entry.prompt_length, "an output lies within the prompt");
+    check(std::ssize(entry.records) <= entry.rows && std::ssize(entry.replay) <= entry.position, "too many records");
+    check(traits_.sizes.page == 0 ? entry.pages.empty() : std::ssize(entry.pages) * kPageTokens >= end,
+          "the pages do not cover the rows");
+    int earliest = entry.position;
+    for (const StateSave& save : entry.saves) {
+        check(save.position >= earliest && save.position <= end, "saves are out of order or range");
+        check(save.state != entry.state || &save == &entry.saves.back(), "an early save overwrites the state");
+        earliest = save.position + 1;
+    }
+}
+
+// A buffer that an entry writes may appear nowhere else in the step, but as that entry's own state.
+void FakeBackend::check_sharing(const Step& step) {
+    std::vector<std::tuple<Pool, BufferId, bool>> uses;
+    for (const SequenceStep& entry : step.sequences) {
+        if (entry.saves.empty() || entry.saves.back().state != entry.state) {
+            uses.emplace_back(Pool::kState, entry.state, false);
+        }
+        for (const StateSave& save : entry.saves) uses.emplace_back(Pool::kState, save.state, true);
+        for (const BufferId id : entry.replay) uses.emplace_back(Pool::kRecord, id, false);
+        for (const BufferId id : entry.records) uses.emplace_back(Pool::kRecord, id, true);
+        for (int i = 0; i < std::ssize(entry.pages); ++i) {
+            uses.emplace_back(Pool::kPage, entry.pages[i], i >= entry.position / kPageTokens);
+        }
+    }
+    std::ranges::sort(uses);
+    for (size_t i = 1; i < uses.size(); ++i) {
+        const auto [pool, id, written] = uses[i];
+        check(!written || pool != std::get<0>(uses[i - 1]) || id != std::get<1>(uses[i - 1]),
+              "a buffer is written while it is shared");
+    }
+}
+
+void FakeBackend::run(const Step& step, std::span<SequenceResult> results) {
+    if (before_step) before_step(step);
+    const std::scoped_lock lock(mutex_);
+    int step_rows = 0;
+    double cost = step_cost;
+    for (const SequenceStep& entry : step.sequences) {
+        check_shape(entry);
+        step_rows += entry.rows;
+        cost += row_cost * entry.rows * (1 + entry.position / row_cost_doubles_at) + head_cost * entry.head_drafts;
+    }
+    check(step_rows <= traits_.max_rows, "the step has too many rows");
+    check(!results.empty() && results.size() == step.sequences.size(), "there is not one result for each sequence");
+    check_sharing(step);
+    if (!violation.empty()) throw std::logic_error(violation);
+
+    for (const PageCopy& copy : step.page_copies) write(Pool::kPage, copy.to) = read(Pool::kPage, copy.from);
+    for (size_t i = 0; i < results.size(); ++i) run_entry(step.sequences[i], results[i]);
+    ++steps;
+    rows += step_rows;
+    now += std::chrono::microseconds(static_cast<int64_t>(1000 * cost));
+}
+
+void FakeBackend::run_entry(const SequenceStep& entry, SequenceResult& result) {
+    const SamplingParams& sampling = *entry.sampling;
+    const int end = entry.position + entry.rows;
+    std::vector<Token> tokens(entry.tokens.begin(), entry.tokens.begin() + (end - entry.head_drafts));
+    std::vector<uint64_t> hashes = hashes_of(tokens, sampling);
+    while (std::ssize(tokens) < end) {
+        const Token right = next_token(tokens, hashes.back(), sampling).token;
+        tokens.push_back(copies(hashes.back(), sampling) ? right : (right + 1) % kVocabulary);
+        hashes.push_back(mix(hashes.back(), tokens.back()));
+    }
+
+    result = {.failed = poisons && poisons(entry)};
+    const uint64_t poison = result.failed ? 0xBAD : 0;
+    if (traits_.sizes.state > 0) advance_state(entry, hashes, poison);
+    for (int start = 0; start < end && traits_.sizes.page > 0; start += kPageTokens) {
+        Cells& page = write(Pool::kPage, entry.pages[start / kPageTokens]);
+        for (int i = start; i < std::min(end, start + kPageTokens); ++i) {
+            if (i >= entry.position) {
+                page[i - start] = hashes[i + 1] ^ poison;
+            } else if (page[i - start] != hashes[i + 1]) {
+                check(false, "a page holds the wrong keys");
+            }
+        }
+    }
+
+    for (int next = end - entry.outputs + 1; next <= end && !result.failed; ++next) {
+        result.choices.push_back(next_token(std::span(tokens).first(next), hashes[next], sampling));
+        if (next < end && result.choices.back().token != tokens[next]) break;
+    }
+}
+
+void FakeBackend::advance_state(const SequenceStep& entry, std::span<const uint64_t> hashes, uint64_t poison) {
+    uint64_t state = entry.state == kNoBuffer ? hashes[0] : read(Pool::kState, entry.state)[0];
+    for (const BufferId id : entry.replay) {
+        const Cells& record = read(Pool::kRecord, id);
+        check(record[0] == state, "a record does not follow from the state");
+        state = record[1];
+    }
+    check(state == hashes[entry.position], "the state is wrong");
+
+    int position = entry.position + entry.rows - static_cast<int>(entry.records.size());
+    for (const BufferId id : entry.records) {
+        Cells& record = write(Pool::kRecord, id);
+        record[0] = hashes[position];
+        record[1] = hashes[++position] ^ poison;
+    }
+    for (const StateSave& save : entry.saves) write(Pool::kState, save.state)[0] = hashes[save.position] ^ poison;
+    state_writes += std::ssize(entry.saves);
+}
+
+}  // namespace reprise::testing

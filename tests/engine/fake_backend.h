@@ -1,0 +1,90 @@
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "backends/backend.h"
+
+namespace reprise::testing {
+
+inline constexpr size_t kKiB = 1024;
+inline constexpr size_t kMiB = 1024 * kKiB;
+inline constexpr size_t kGiB = 1024 * kMiB;
+
+inline constexpr BufferSizes kQwen800M{193 * kMiB / 10, 440 * kKiB, 768 * kKiB};
+inline constexpr BufferSizes kQwen27B{150 * kMiB, 19 * kMiB / 10, 4 * kMiB};
+inline constexpr BufferSizes kSmallHybrid{16 * kKiB, kKiB / 2, kKiB};
+inline constexpr BufferSizes kSmallTransformer{0, 0, kKiB};
+inline constexpr BufferSizes kSmallRecurrent{16 * kKiB, kKiB / 2, 0};
+
+inline constexpr Token kStopToken = 0;
+inline constexpr Token kVocabulary = 1000;
+
+// How the fake model writes. Requests carry it in SamplingParams::top_k.
+enum Style : uint8_t {
+    kProse,    // no draft is right, but by chance
+    kCopying,  // repeats the text from kPeriod tokens back, and the head is always right
+    kMixed,    // each token is one or the other
+};
+inline constexpr int kPeriod = 23;
+
+// A model whose state, records and keys are hashes of the tokens so far, and of SamplingParams::choice, which stands
+// for the tenant. It checks every step against the contract in backend.h, and keeps a clock that its steps advance.
+class FakeBackend final : public Backend {
+public:
+    explicit FakeBackend(BufferSizes sizes, int max_rows = 512, bool has_draft_head = false)
+        : traits_{sizes, max_rows, has_draft_head, "fake"} {}
+
+    // The next `count` tokens after `tokens`, straight from the definition.
+    static std::vector<TokenChoice> continuation(std::vector<Token> tokens, const SamplingParams& sampling, int count);
+
+    [[nodiscard]] const BackendTraits& traits() const override { return traits_; }
+    void reserve(Pool pool, int count) override;
+    void release(Pool pool, BufferId id) override;
+    void run(const Step& step, std::span<SequenceResult> results) override;
+    void download(Pool pool, BufferId id, int tokens, std::span<std::byte> bytes) const override;
+    void upload(Pool pool, BufferId id, std::span<const std::byte> bytes) override;
+
+    [[nodiscard]] size_t resident_buffers(Pool pool) const { return memory_[static_cast<size_t>(pool)].size(); }
+    [[nodiscard]] size_t resident_bytes() const;
+
+    std::function<void(const Step&)> before_step;      // may throw or block
+    std::function<bool(const SequenceStep&)> poisons;  // whether the entry's numbers go bad
+    std::function<void()> before_upload;
+
+    // In milliseconds, near those of Qwen3.5-0.8B on two cores.
+    double step_cost = 10;
+    double row_cost = 1;
+    double head_cost = 2;
+    double row_cost_doubles_at = 6000;
+
+    std::string violation;  // the first breach of the contract
+    std::chrono::steady_clock::time_point now;
+    int64_t steps = 0;
+    int64_t rows = 0;
+    int64_t state_writes = 0;
+
+private:
+    using Cells = std::array<uint64_t, kPageTokens>;  // a state uses one, a record two
+
+    void check(bool holds, const char* rule);
+    void check_shape(const SequenceStep& entry);
+    void check_sharing(const Step& step);
+    const Cells& read(Pool pool, BufferId id);
+    Cells& write(Pool pool, BufferId id);
+    void run_entry(const SequenceStep& entry, SequenceResult& result);
+    void advance_state(const SequenceStep& entry, std::span<const uint64_t> hashes, uint64_t poison);
+
+    BackendTraits traits_;
+    mutable std::mutex mutex_;
+    std::array<int, 3> reserved_{};
+    std::array<std::map<BufferId, Cells>, 3> memory_;
+};
+
+}  // namespace reprise::testing

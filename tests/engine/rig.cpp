@@ -1,0 +1,189 @@
+#include "tests/engine/rig.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <stdexcept>
+#include <utility>
+
+namespace reprise::testing {
+namespace {
+
+// Adds up the sizes of distinct buffers.
+class Tally {
+public:
+    explicit Tally(const BufferSizes& sizes) : sizes_(sizes) {}
+
+    void add(const Buffer& buffer) {
+        if (!buffer) return;
+        std::vector<char>& seen = seen_[static_cast<size_t>(buffer.pool())];
+        if (std::ssize(seen) <= buffer.id()) seen.resize(2 * buffer.id() + 64);
+        if (std::exchange(seen[buffer.id()], 1) == 0) bytes_ += sizes_.of(buffer.pool());
+    }
+    void add(const Buffer& first, std::span<const Buffer> rest) {
+        add(first);
+        for (const Buffer& buffer : rest) add(buffer);
+    }
+    [[nodiscard]] size_t bytes() const { return bytes_; }
+
+private:
+    BufferSizes sizes_;
+    std::array<std::vector<char>, 3> seen_;
+    size_t bytes_ = 0;
+};
+
+void audit_tree(const PrefixTree& tree, bool recurrent, Tally& tally) {
+    // Each node is reached once, from the leaf at the end of its first children.
+    for (const PrefixNode* leaf : tree.candidates()) {
+        require(leaf->children.empty() || leaf->state, "a node that cannot be evicted is listed");
+        if (!leaf->children.empty()) continue;
+        require(!recurrent || leaf->state || !leaf->log.empty(), "a leaf cannot be resumed");
+        for (const PrefixNode* node = leaf; node->parent != nullptr; node = node->parent) {
+            const PrefixNode& parent = *node->parent;
+            require(node->start == parent.end(), "a node does not follow its parent");
+            require(node->log.empty() || parent.state || !parent.log.empty() || parent.end() == 0,
+                    "a log has no state");
+            require(!node->state || node->candidate_index >= 0, "a state cannot be evicted");
+            tally.add(node->page);
+            tally.add(node->state, node->log);
+            if (parent.children.begin()->second.get() != node) break;
+        }
+    }
+}
+
+}  // namespace
+
+void require(bool holds, const char* what) {
+    if (!holds) throw std::logic_error(what);
+}
+
+Tokens random_tokens(std::mt19937_64& random, int count) {
+    Tokens tokens(count);
+    for (Token& token : tokens) token = 1 + static_cast<Token>(random() % (kVocabulary - 1));
+    return tokens;
+}
+
+Tokens splice(const Tokens& tokens, size_t count, const Tokens& more) {
+    Tokens result = tokens;
+    result.resize(count);
+    result.insert(result.end(), more.begin(), more.end());
+    return result;
+}
+
+EngineOptions plain_options() {
+    spdlog::set_level(spdlog::level::off);
+    return {.model_context = 1 << 17,
+            .memory = 32 * kGiB,
+            .cache_ram = 4 * kGiB,
+            .draft = DraftMode::kOff,
+            .stop_tokens = {kStopToken}};
+}
+
+GenerationRequest make_request(Tokens prompt, int max_tokens, Style style) {
+    return {.prompt = std::move(prompt), .sampling = {.top_k = style}, .max_tokens = max_tokens, .ignore_eos = true};
+}
+
+void Client::read(std::chrono::milliseconds timeout) {
+    GenerationUpdate update = generation->wait(timeout);
+    for (GeneratedToken& token : update.tokens) {
+        choices.push_back(std::move(token.choice));
+        drafted += token.drafted ? 1 : 0;
+    }
+    cached = update.cached_tokens;
+    finish = update.finish;
+    error = update.error;
+}
+
+bool Client::is_right(int context) const {
+    const int count = static_cast<int>(choices.size());
+    const int limit = std::min(request.max_tokens, context - static_cast<int>(request.prompt.size()));
+    if (choices != FakeBackend::continuation(request.prompt, request.sampling, count)) return false;
+    if (count > limit || cached >= std::ssize(request.prompt)) return false;
+    const auto stop = request.ignore_eos ? choices.end() : std::ranges::find(choices, kStopToken, &TokenChoice::token);
+    if (stop != choices.end()) return stop + 1 == choices.end() && finish == FinishReason::kStop;
+    return count == limit ? finish == FinishReason::kLength : !finish || finish == FinishReason::kError;
+}
+
+Tokens Client::text() const {
+    Tokens tokens = request.prompt;
+    for (const TokenChoice& choice : choices) tokens.push_back(choice.token);
+    return tokens;
+}
+
+Rig::Rig(BufferSizes sizes, const EngineOptions& options, int max_rows, bool has_draft_head)
+    : backend(sizes, max_rows, has_draft_head),
+      inbox(std::make_shared<Inbox>(options.slots + options.queue)),
+      scheduler(backend, options, *inbox, [this] { return backend.now; }),
+      has_disk_(!options.cache_dir.empty()) {}
+
+std::shared_ptr<Client> Rig::submit(GenerationRequest request) {
+    auto client = std::make_shared<Client>(request, inbox->submit(request, backend.now));
+    clients_.push_back(client);
+    return client;
+}
+
+bool Rig::step() {
+    const bool worked = scheduler.step();
+    require(backend.violation.empty(), backend.violation.c_str());
+    audit();
+    std::erase_if(clients_, [&](const std::shared_ptr<Client>& client) {
+        if (client->generation && client->reads) client->read();
+        if (client->generation && !client->finish) return false;
+        require(client->is_right(scheduler.limits().context), "a reply is wrong");
+        return true;
+    });
+    return worked;
+}
+
+void Rig::finish(const Client& client) {
+    while (!client.finish) {
+        if (step() || client.finish) continue;
+        require(has_disk_, "the scheduler is idle with work left");
+        inbox->sleep();
+    }
+}
+
+void Rig::drain() {
+    while (!clients_.empty()) finish(*std::shared_ptr(clients_.front()));
+}
+
+std::shared_ptr<Client> Rig::run(GenerationRequest request) {
+    std::shared_ptr<Client> client = submit(std::move(request));
+    finish(*client);
+    return client;
+}
+
+double Rig::milliseconds() const {
+    return std::chrono::duration<double, std::milli>(backend.now.time_since_epoch()).count();
+}
+
+void Rig::audit() const {
+    const Limits& limits = scheduler.limits();
+    const BufferPools& pools = scheduler.cache().pools();
+    const Sequences& running = scheduler.slots().running();
+    require(std::ssize(running) <= limits.slots, "too many sequences run");
+    require(pools.cached_bytes() <= limits.cache_budget, "the cache is over its budget");
+    require(pools.running_bytes() + pools.cached_bytes() <= limits.memory, "too much memory is held");
+    if (has_disk_) return;  // its jobs hold buffers too, and its threads touch the backend
+
+    require(backend.resident_bytes() <= limits.memory, "too much memory is resident");
+    Tally tally(pools.sizes());
+    for (const auto& sequence : running) {
+        const auto& [checkpoint, pages] = sequence->slot.progress;
+        require(std::ssize(checkpoint.log) <= kMaxLog, "a log is too long");
+        tally.add(checkpoint.state, checkpoint.log);
+        tally.add({}, pages);
+    }
+    require(tally.bytes() == pools.running_bytes(), "a running buffer has leaked");
+    for (const auto& sequence : running) {
+        if (const auto& tail = sequence->slot.tail) {
+            require(std::ssize(tail->checkpoint().log) <= kMaxLog, "a tail is too long");
+            tally.add(tail->checkpoint().state, tail->checkpoint().log);
+            tally.add(tail->next_state());
+        }
+    }
+    audit_tree(scheduler.cache().tree(), pools.sizes().state > 0, tally);
+    require(tally.bytes() == pools.running_bytes() + pools.cached_bytes(), "a cached buffer has leaked");
+}
+
+}  // namespace reprise::testing

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <memory>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "engine/scheduler/scheduler.h"
+#include "tests/engine/fake_backend.h"
+
+namespace reprise::testing {
+
+using Tokens = std::vector<Token>;
+
+// Never the stop token.
+Tokens random_tokens(std::mt19937_64& random, int count);
+// The first `count` of `tokens`, then `more`.
+Tokens splice(const Tokens& tokens, size_t count, const Tokens& more);
+inline Tokens operator+(const Tokens& tokens, const Tokens& more) {
+    return splice(tokens, tokens.size(), more);
+}
+
+// Ample memory, a cache of 4 GiB and no drafts. Also silences the log.
+EngineOptions plain_options();
+// Ignores the stop token.
+GenerationRequest make_request(Tokens prompt, int max_tokens, Style style = kProse);
+
+// One request, as its sender sees it.
+struct Client {
+    GenerationRequest request;
+    std::unique_ptr<Generation> generation;
+    std::vector<TokenChoice> choices;
+    int cached = 0;
+    int drafted = 0;
+    std::optional<FinishReason> finish;
+    std::string error;
+    bool reads = true;
+
+    void read(std::chrono::milliseconds timeout = {});
+    // What it has received is what the model gives, and if it has finished, it did so at the right token.
+    [[nodiscard]] bool is_right(int context) const;
+    // The prompt and the reply so far.
+    [[nodiscard]] Tokens text() const;
+};
+
+// The real scheduler and cache over the fake backend, stepped by hand. It throws at the first broken invariant.
+class Rig {
+public:
+    Rig(BufferSizes sizes, const EngineOptions& options, int max_rows = 512, bool has_draft_head = false);
+
+    std::shared_ptr<Client> submit(GenerationRequest request);
+    // Runs a step, audits the memory, and lets the clients read. False if the scheduler was idle.
+    bool step();
+    void finish(const Client& client);
+    void drain();
+    // Submits a request and runs until it ends.
+    std::shared_ptr<Client> run(GenerationRequest request);
+    [[nodiscard]] double milliseconds() const;
+
+    FakeBackend backend;
+    std::shared_ptr<Inbox> inbox;
+    Scheduler scheduler;
+
+private:
+    void audit() const;
+
+    bool has_disk_;
+    std::vector<std::shared_ptr<Client>> clients_;
+};
+
+void require(bool holds, const char* what);
+
+}  // namespace reprise::testing
