@@ -1,6 +1,7 @@
 # Everything needed to build and run Reprise. Test and lint tools are in tests/environment.yml.
 channels:
   - conda-forge
+  - nodefaults
 dependencies:
   - cmake
   - ninja

@@ -29,7 +29,7 @@ void add_flag(CLI::App& command, const Option& option, Settings& settings) {
     } else {
         added->take_last();
     }
-    if (is_model) command.add_option_function<std::string>("MODEL", note, "The same as --model.")->excludes(added);
+    if (is_model) command.add_option_function<std::string>("MODEL", note, "The same as --model.");
 }
 
 }  // namespace
@@ -56,6 +56,10 @@ std::optional<Flags> read_flags(const std::vector<std::string>& arguments) {
         throw ConfigError(std::string(error.what()) + " (see --help)");
     }
     if (app.get_subcommands().empty()) throw ConfigError("name a command: serve, pull, inspect or bench (see --help)");
+    const CLI::App& command = *app.get_subcommands()[0];
+    if (command.count("MODEL") > 0 && command.count("--model") > 0) {
+        throw ConfigError("unexpected argument '" + command["MODEL"]->as<std::string>() + "' (see --help)");
+    }
     return flags;
 }
 

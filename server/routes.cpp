@@ -68,7 +68,7 @@ Call read_call(const std::string& body, Dialect dialect, const ServedModel& mode
 // The request is checked and queued before any header is sent, so that every refusal keeps its status.
 HttpResponse generate(const HttpRequest& request, Dialect dialect, ServedModel& model) {
     Call call = read_call(request.body, dialect, model);
-    auto delivery = std::make_shared<Delivery>(model.start(call.id, std::move(call.prompt), call.options, call.stream),
+    auto delivery = std::make_shared<Delivery>(model.start(call.id, std::move(call.prompt), call.options),
                                                std::move(call.writer), request.check_connection);
     if (!call.stream) return {delivery->collect()};
     return {.stream = [delivery](const Send& send) { delivery->stream(send); }};

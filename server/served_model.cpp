@@ -76,7 +76,7 @@ ChatPrompt ServedModel::tokenize(Prompt prompt, const ReplyOptions& options) con
     }
 }
 
-Reply ServedModel::start(const std::string& id, Prompt prompt, const ReplyOptions& options, bool streamed) {
+Reply ServedModel::start(const std::string& id, Prompt prompt, const ReplyOptions& options) {
     const std::string field = std::holds_alternative<Conversation>(prompt) ? "messages" : "prompt";
     auto [tokens, boundaries] = tokenize(std::move(prompt), options);
     if (tokens.empty()) throw ApiError(Status::kBadRequest, "'" + field + "' comes to no tokens.", field);
@@ -90,7 +90,6 @@ Reply ServedModel::start(const std::string& id, Prompt prompt, const ReplyOption
                               .ignore_eos = options.ignore_eos,
                               .cache_salt = options.cache_salt};
     request.sampling.seed = options.seed ? *options.seed : random_seed();
-    (void)streamed;
     const Reply::Ending ending{options.ignore_eos ? std::span<const Token>() : stop_tokens_, options.stop};
     try {
         return {engine_->submit(std::move(request)), tokenizer_, ending, prompt_tokens};

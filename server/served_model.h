@@ -34,7 +34,7 @@ public:
     [[nodiscard]] const Tokenizer& tokenizer() const { return tokenizer_; }
 
     // Templates, tokenises and queues a prompt, or throws ApiError.
-    Reply start(const std::string& id, Prompt prompt, const ReplyOptions& options, bool streamed);
+    Reply start(const std::string& id, Prompt prompt, const ReplyOptions& options);
 
 private:
     void load_template(const Config& config, const ChatSettings& settings);

@@ -1,6 +1,7 @@
 # References that the end-to-end tests compare Reprise with, and the linters. Never needed to serve.
 channels:
   - conda-forge
+  - nodefaults
 dependencies:
   - python=3.12
   - pytorch-cpu

@@ -81,6 +81,7 @@ TEST_CASE("a bad value is named with its source") {
                                    {"--draft", "on"},   {"--api-key", ""}, {"--allow-origin", "example.com"},
                                    {"--prot", "1"},     {"--streams", "2"}};
     for (const Arguments& flags : bad_flags) CHECK_THROWS_WITH(serve_with(flags), ContainsSubstring(flags[0]));
+    CHECK_THROWS_WITH(serve_with({"stray"}), ContainsSubstring("stray"));
     CHECK_THROWS_WITH(serve_with({"--backend", "cuda"}), ContainsSubstring("not in this build"));
     CHECK_THROWS_WITH(serve_with({}, {{"REPRISE_SLOTS", "many"}}), ContainsSubstring("REPRISE_SLOTS"));
     CHECK(serve_with({}, {{"REPRISE_SLOT", "2"}, {"PATH", "/"}}).unknown_variables == Arguments{"REPRISE_SLOT"});

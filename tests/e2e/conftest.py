@@ -2,6 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from server import serve
+
 
 @pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory):
@@ -19,3 +21,9 @@ def trained_model():
     from huggingface_hub import snapshot_download
 
     return Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "*.safetensors"]))
+
+
+@pytest.fixture(scope="session")
+def tiny_server(tiny_model):
+    with serve(tiny_model, "--alias", "test/tiny", "--context", 1024) as server:
+        yield server

@@ -58,9 +58,22 @@ class Server:
     def get(self, path):
         return self.post(path, None)
 
+    def refusal(self, path, body=None, headers=None):
+        """Returns the status and the error of a request that must fail."""
+        with self.open(path, body, headers) as response:
+            reply = json.load(response)
+            assert set(reply.get("error", ())) == {"message", "type", "param", "code"}, reply
+            return response.status, reply["error"]
+
 
 def environment(extra=None):
     return {name: value for name, value in os.environ.items() if not name.startswith("REPRISE_")} | (extra or {})
+
+
+def run_reprise(*arguments):
+    """Runs a command to its end."""
+    command = list(map(str, [REPRISE, *arguments]))
+    return subprocess.run(command, capture_output=True, text=True, env=environment(), timeout=300)
 
 
 @contextlib.contextmanager

@@ -1,0 +1,89 @@
+"""The guards and limits in front of the API."""
+
+import http.client
+import json
+
+import openai
+import pytest
+
+from server import serve
+
+COMPLETIONS = "/v1/completions"
+REQUEST = {"prompt": "hi", "max_tokens": 1}
+
+
+def test_errors_outside_the_api_have_its_shape(tiny_server):
+    assert tiny_server.refusal("/v1/nothing")[0] == 404
+    assert tiny_server.refusal("/%ff", b"x" * 20_000)[0] == 404
+    assert tiny_server.refusal(COMPLETIONS)[0] == 405
+    assert tiny_server.refusal("/" + "x" * 9000)[0] == 414
+    assert tiny_server.refusal(COMPLETIONS, b"--x--", {"Content-Type": "multipart/form-data; boundary=x"})[0] == 400
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        (b"", "JSON"),
+        (b"[]", "must be an object"),
+        (b'{"prompt": "hi"} {}', "JSON"),
+        (b'{"prompt": "\xff"}', "'prompt'"),
+        (b'{"prompt": "a", "prompt": "b"}', "twice"),
+        (b"[" * 100_000, "nested"),
+        (b'{"prompt": [' + b"1," * 3_000_000 + b"1]}", "values"),
+    ],
+    ids=range(7),
+)
+def test_a_body_that_cannot_be_read_says_why(tiny_server, body, cause):
+    status, error = tiny_server.refusal(COMPLETIONS, body)
+    assert status == 400 and cause in error["message"]
+
+
+def test_a_large_body_is_json_whatever_its_content_type(tiny_server):
+    body = REQUEST | {"metadata": {str(key): key for key in range(200_000)}}
+    with tiny_server.open(COMPLETIONS, body, {"Content-Type": "application/x-www-form-urlencoded"}) as response:
+        assert response.status == 200
+
+
+def test_a_body_past_the_limit_is_refused_unread(tiny_server):
+    connection = http.client.HTTPConnection(tiny_server.url.removeprefix("http://"))
+    connection.request("POST", COMPLETIONS, headers={"Content-Length": str(33 << 20)})
+    response = connection.getresponse()
+    assert response.status == 413 and "32 MiB" in json.load(response)["error"]["message"]
+
+
+def test_foreign_pages_and_names_are_refused(tiny_server):
+    for header, value, flag in [
+        ("Origin", "https://page.example", "--allow-origin"),
+        ("Origin", "http://localhost:1", "--allow-origin"),
+        ("Origin", "null", "--allow-origin"),
+        ("Host", "page.example:8080", "--allow-host"),
+        ("Host", "127.0.0.1.page.example", "--allow-host"),
+    ]:
+        status, error = tiny_server.refusal(COMPLETIONS, REQUEST, {header: value})
+        assert status == 403 and flag in error["message"]
+    for headers in {"Host": "localhost:8080"}, {"Host": "[::1]:8080"}, {"Origin": tiny_server.url}:
+        assert tiny_server.open(COMPLETIONS, REQUEST, headers).status == 200
+
+
+def test_allowed_pages_and_names_get_in(tiny_model):
+    page = {"Origin": "https://page.example"}
+    with serve(tiny_model, "--allow-origin", page["Origin"], "--allow-host", "front.example") as server:
+        asked = page | {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "authorization"}
+        preflight = server.open(COMPLETIONS, None, asked, "OPTIONS")
+        assert (preflight.status, preflight.headers["Access-Control-Allow-Headers"]) == (204, "authorization")
+        for response in preflight, server.open(COMPLETIONS, REQUEST, page), server.open(COMPLETIONS, {}, page):
+            assert response.headers["Access-Control-Allow-Origin"] == page["Origin"]
+        assert server.open("/health", None, {"Host": "Front.example:80"}).status == 200
+        assert server.refusal("/health", None, {"Origin": "https://page.example.net"})[0] == 403
+
+
+def test_the_key_guards_all_but_health(tiny_model):
+    with serve(tiny_model, env={"REPRISE_API_KEY": "sesame"}) as server:
+        assert server.open("/health", None, {"Host": "any.example"}).status == 200
+        assert server.refusal(COMPLETIONS, REQUEST)[0] == 401
+        for wrong in "sesam", "sesamesesame", "Sesame":
+            with pytest.raises(openai.AuthenticationError):
+                server.client.with_options(api_key=wrong).models.list()
+        assert server.client.with_options(api_key="sesame").completions.create(model="any", **REQUEST).choices
+        assert server.open("/v1/models", None, {"X-Api-Key": "sesame"}).status == 200
+        assert "sesame" not in server.log()
