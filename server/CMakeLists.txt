@@ -5,5 +5,5 @@ reprise_library(server)
 target_include_directories(reprise_server SYSTEM PRIVATE ${HTTPLIB_INCLUDE_DIR})
 target_link_libraries(reprise_server PUBLIC reprise_engine reprise_config)
 
-add_executable(reprise EXCLUDE_FROM_ALL main.cpp)
+add_executable(reprise main.cpp)
 target_link_libraries(reprise PRIVATE reprise_server)

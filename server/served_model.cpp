@@ -78,13 +78,13 @@ ChatPrompt ServedModel::tokenize(Prompt prompt, const ReplyOptions& options) con
 
 Reply ServedModel::start(const std::string& id, Prompt prompt, const ReplyOptions& options) {
     const std::string field = std::holds_alternative<Conversation>(prompt) ? "messages" : "prompt";
-    auto [tokens, boundaries] = tokenize(std::move(prompt), options);
-    if (tokens.empty()) throw ApiError(Status::kBadRequest, "'" + field + "' comes to no tokens.", field);
-    const int prompt_tokens = static_cast<int>(tokens.size());
+    ChatPrompt input = tokenize(std::move(prompt), options);
+    if (input.tokens.empty()) throw ApiError(Status::kBadRequest, "'" + field + "' comes to no tokens.", field);
+    const int prompt_tokens = static_cast<int>(input.tokens.size());
 
     GenerationRequest request{.id = id,
-                              .prompt = std::move(tokens),
-                              .boundaries = std::move(boundaries),
+                              .prompt = std::move(input.tokens),
+                              .boundaries = std::move(input.boundaries),
                               .sampling = options.sampling,
                               .max_tokens = options.max_tokens.value_or(context()),
                               .ignore_eos = options.ignore_eos,
