@@ -15,12 +15,12 @@
 HWY_BEFORE_NAMESPACE();
 namespace reprise::cpu::HWY_NAMESPACE {
 
-// A tile is this many input rows against one panel: two vectors of sums for each row.
-inline constexpr int kTileRows = HWY_REGISTERS / 4;
-inline constexpr int kPanelRows = 2 * kLanes;
-
 // x86's byte dot product takes unsigned weights. Without it, codes that fill a byte are multiplied as signed.
 inline constexpr bool kHasVnni = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL;
+
+// A tile is this many input rows against one panel: two vectors of sums for each row, as registers allow.
+inline constexpr int kTileRows = kHasVnni ? 8 : HWY_NATIVE_FMA ? 4 : 2;
+inline constexpr int kPanelRows = 2 * kLanes;
 
 constexpr bool fills_byte(const QuantLayout& layout) {
     return layout.bits == 8 || layout.has_levels;

@@ -27,14 +27,19 @@ struct TileKernels {
     void (*stage)(const uint8_t* weights, int cols, float* out) = nullptr;
 };
 
+// To spare build time, 5 and 7 rows take the next tile up, whose last row is never read.
+constexpr int built_rows(int rows) {
+    return rows > 4 ? rows + rows % 2 : rows;
+}
+
 template <WeightType kType, int... kRow>
 constexpr TileKernels make_kernels(std::integer_sequence<int, kRow...> /*rows*/) {
     if constexpr (is_quantized(kType)) {
-        return {{quantized_tile<kType, PackedBlock, kRow + 1>...},
+        return {{quantized_tile<kType, PackedBlock, built_rows(kRow + 1)>...},
                 quantized_tile<kType, StagedBlock, kTileRows>,
                 StagedBlock<layout_of(kType)>::stage};
     } else {
-        return {{float_tile<FloatOf<kType>, kRow + 1>...}};
+        return {{float_tile<FloatOf<kType>, built_rows(kRow + 1)>...}};
     }
 }
 
@@ -130,8 +135,8 @@ struct Task {
 
 void run_panel(const Matmul& job, const Task& task, int panel, Scratch scratch) {
     auto* staging = scratch.take<float>(size_t{kPieceCols} * kPanelRows / 2);
-    auto* sums = scratch.take<float>(static_cast<size_t>(job.rows) * kPanelRows);
-    auto* gates = scratch.take<float>(static_cast<size_t>(job.rows) * kPanelRows);
+    auto* sums = scratch.take<float>(round_up(job.rows, kTileRows) * kPanelRows);
+    auto* gates = scratch.take<float>(round_up(job.rows, kTileRows) * kPanelRows);
     const bool gated = task.gate.matrix != nullptr;
     const auto nothing = [](int, int) {};
     if (gated) multiply_panel(task.gate, panel, job.rows, gates, staging, nothing, nothing);

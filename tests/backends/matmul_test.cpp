@@ -1,0 +1,118 @@
+#include "backends/cpu/kernels/matmul.h"
+
+#include <hwy/base.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "backends/cpu/weights.h"
+#include "tests/backends/support.h"
+
+namespace reprise::test {
+namespace {
+
+// Random bytes reach every code and scale, which a quantiser's output does not. Only the 16-bit floats are kept small.
+Matrix random_matrix(Random& random, const WeightTypeInfo& info, int rows, int cols, bool extreme) {
+    if (info.block_values == 1) return matrix_of(info.type, rows, cols, random_floats(random, rows * cols, 0, 1));
+    std::vector<std::byte> bytes(rows * row_bytes(info.type, cols));
+    for (size_t at = 0; at < bytes.size(); at += info.block_bytes) {
+        const int fill = std::array{0x00, 0x80, 0x7F, 0xFF}[pick(random, 0, 3)];
+        for (int i = 0; i < info.block_bytes; ++i) bytes[at + i] = static_cast<std::byte>(extreme ? fill : random());
+        for (int half = 0; half < (cpu::layout_of(info.type).has_min ? 2 : 1); ++half) {
+            const hwy::float16_t scale = hwy::F16FromF32(random_floats(random, 1, 0, 0.01F)[0]);
+            std::memcpy(&bytes[at + (info.type == WeightType::kQ6_K ? 208 : 2 * half)], &scale, sizeof scale);
+        }
+    }
+    return matrix_of(info.type, rows, cols, std::move(bytes));
+}
+
+// The input as quantised weights meet it: bytes, with a scale for each block.
+std::vector<double> as_multiplied(const float* x, int cols, int block) {
+    std::vector<double> values(x, x + cols);
+    for (int start = 0; block > 1 && start < cols; start += block) {
+        float scale = 0;
+        for (int i = start; i < start + block; ++i) scale = std::max(scale, std::abs(x[i]) / 127);
+        for (int i = start; i < start + block; ++i) values[i] = double{scale} * std::nearbyint(x[i] * (1 / scale));
+    }
+    return values;
+}
+
+struct Buffer {
+    MappedMemory memory;
+    cpu::Rows rows;
+
+    Buffer(int count, int width)
+        : memory(count * cpu::Rows::stride_for(width) * sizeof(float)),
+          rows{memory.at<float>(), cpu::Rows::stride_for(width)} {}
+};
+
+void check_type(const WeightTypeInfo& info, bool extreme) {
+    constexpr int kRows = 35;
+    constexpr int kOutputs = 37;
+    const int cols = 512 + std::max(info.block_values, 16);
+    Random random(1);
+    cpu::Workers workers(2, cpu::matmul_scratch(kRows, cols));
+    const Matrix matrix = random_matrix(random, info, kOutputs, cols, extreme);
+    const std::vector<float> plain = values_of(matrix);
+    const cpu::Weights weights({&matrix, 1}, workers);
+
+    std::vector<float> unpacked(plain.size());
+    for (int i = 0; i < kOutputs; ++i) weights[0].unpack_row(i, &unpacked[i * cols]);
+    REQUIRE(unpacked == plain);
+    REQUIRE(weights[0].panel_bytes <= 1.05 * weights[0].panel_rows * row_bytes(info.type, cols));
+
+    const Buffer in(kRows, cols);
+    for (int row = 0; row < kRows; ++row) {
+        std::ranges::copy(random_floats(random, cols, row % 2 == 0 ? 1 : -1, extreme ? 0 : 3), in.rows[row]);
+    }
+    const auto multiply = [&](int first, int rows) {
+        Buffer out(rows, kOutputs);
+        const cpu::Product product{.weights = &weights[0], .out = out.rows};
+        cpu::matmul({.in = {in.rows[first], in.rows.stride}, .rows = rows, .products = {&product, 1}}, workers);
+        return out;
+    };
+
+    const Buffer all = multiply(0, kRows);
+    double worst = 0;
+    for (int row = 0; row < kRows; ++row) {
+        const std::vector<double> x = as_multiplied(in.rows[row], cols, info.block_values);
+        for (int i = 0; i < kOutputs; ++i) {
+            double sum = 0;
+            double magnitude = 1e-9;
+            for (int col = 0; col < cols; ++col) {
+                sum += x[col] * plain[i * cols + col];
+                magnitude += std::abs(x[col] * plain[i * cols + col]);
+            }
+            REQUIRE(std::isfinite(all.rows[row][i]));
+            worst = std::max(worst, std::abs(all.rows[row][i] - sum) / magnitude);
+        }
+    }
+    CHECK(worst < 2e-6);
+
+    for (int rows = 1; rows <= 17; ++rows) {
+        const Buffer some = multiply(rows, rows);
+        for (int row = 0; row < rows; ++row) {
+            REQUIRE(std::equal(some.rows[row], some.rows[row] + kOutputs, all.rows[rows + row]));
+        }
+    }
+
+    in.rows[1][cols - 1] = std::nanf("");
+    const Buffer poisoned = multiply(0, 2);
+    CHECK(poisoned.rows[0][0] == all.rows[0][0]);
+    CHECK(std::isnan(poisoned.rows[1][0]));
+}
+
+}  // namespace
+
+TEST_CASE("every weight type multiplies as plain loops do, and alike for any number of rows") {
+    for_each_instruction_set([] {
+        for (const WeightTypeInfo& info : kWeightTypes) {
+            INFO(info.name);
+            check_type(info, false);
+            check_type(info, true);
+        }
+    });
+}
+
+}  // namespace reprise::test

@@ -1,0 +1,209 @@
+#include "tests/backends/plain_ops.h"
+
+#include <hwy/base.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <numeric>
+
+#include "tests/backends/support.h"
+
+namespace reprise::test {
+namespace {
+
+using Vector = std::vector<double>;
+using Series = std::vector<Vector>;  // by position
+
+double sigmoid(double x) {
+    return 1 / (1 + std::exp(-x));
+}
+
+Vector slice(const Vector& x, int start, int size) {
+    return {x.begin() + start, x.begin() + start + size};
+}
+
+double dot(const Vector& a, const Vector& b) {
+    return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
+}
+
+Vector normed(Vector x, const std::optional<RmsNorm>& norm) {
+    if (!norm) return x;
+    const double length = std::sqrt(dot(x, x) / x.size() + norm->epsilon);
+    for (size_t i = 0; i < x.size(); ++i) x[i] *= norm->weight[i] / length;
+    return x;
+}
+
+Vector unit(Vector x) {
+    const double length = std::sqrt(dot(x, x) + 1e-6);
+    for (double& value : x) value /= length;
+    return x;
+}
+
+Vector to_halves(Vector x) {
+    for (double& value : x) value = hwy::F32FromF16(hwy::F16FromF64(value));
+    return x;
+}
+
+Vector log_softmax(Vector x) {
+    const double top = std::ranges::max(x);
+    double mass = 0;
+    for (const double value : x) mass += std::exp(value - top);
+    for (double& value : x) value -= top + std::log(mass);
+    return x;
+}
+
+struct Plain {
+    const Program& program;
+    std::span<const Token> tokens;
+    int length = static_cast<int>(tokens.size());
+    std::vector<Series> values;
+    std::map<size_t, std::pair<Series, Series>> stored;  // keys and values, head after head, by page slice
+
+    [[nodiscard]] Series multiply(MatrixId id, const Series& in) const {
+        const Matrix& matrix = program.matrices[id];
+        const std::vector<float> weights = values_of(matrix);
+        Series out(length, Vector(matrix.rows));
+        for (int t = 0; t < length; ++t) {
+            for (int i = 0; i < matrix.rows; ++i) {
+                out[t][i] = std::inner_product(in[t].begin(), in[t].end(), &weights[i * matrix.cols], 0.0);
+            }
+        }
+        return out;
+    }
+
+    [[nodiscard]] Vector rotated(Vector x, int position) const {
+        const AttentionShape& shape = program.attention;
+        const size_t pairs = shape.rope_frequencies.size();
+        for (size_t i = 0; i < pairs; ++i) {
+            const double angle = static_cast<float>(position) * shape.rope_frequencies[i];
+            double& a = x[shape.rope_pairs == RopePairs::kHalves ? i : 2 * i];
+            double& b = x[shape.rope_pairs == RopePairs::kHalves ? i + pairs : 2 * i + 1];
+            std::tie(a, b) =
+                std::pair(a * std::cos(angle) - b * std::sin(angle), a * std::sin(angle) + b * std::cos(angle));
+        }
+        return x;
+    }
+
+    void operator()(const EmbedOp& op) {
+        const std::vector<float> table = values_of(program.matrices[op.table]);
+        const int width = program.value_widths[op.out];
+        for (int t = 0; t < length; ++t) std::copy_n(&table[tokens[t] * width], width, values[op.out][t].begin());
+    }
+
+    void operator()(const NormOp& op) {
+        for (int t = 0; t < length; ++t)
+            std::ranges::copy(normed(values[op.in][t], op.norm), &values[op.out][t][op.column]);
+    }
+
+    void operator()(const MatmulOp& op) {
+        Series in = values[op.in];
+        for (Vector& x : in) x = normed(x, op.norm);
+        for (const Projection& projection : op.projections) {
+            const Series product = multiply(projection.weights, in);
+            const Series gate = projection.gate ? multiply(*projection.gate, in) : Series();
+            for (int t = 0; t < length; ++t) {
+                for (size_t i = 0; i < product[t].size(); ++i) {
+                    double& out = values[projection.out][t][i];
+                    out = (op.accumulate ? out : 0) +
+                          product[t][i] * (gate.empty() ? 1 : gate[t][i] * sigmoid(gate[t][i]));
+                }
+            }
+        }
+    }
+
+    [[nodiscard]] Vector convolved(const DeltaRuleOp& op, int t) const {
+        const int channels = op.shape.conv_channels();
+        Vector c(channels);
+        for (int i = 0; i < channels; ++i) {
+            for (int tap = 0; tap < op.shape.conv_taps; ++tap) {
+                const int source = t - (op.shape.conv_taps - 1) + tap;
+                if (source >= 0) c[i] += op.weights.conv[tap * channels + i] * values[op.qkv][source][i];
+            }
+            c[i] *= sigmoid(c[i]);
+        }
+        return c;
+    }
+
+    void operator()(const DeltaRuleOp& op) {
+        const auto [key_heads, value_heads, key_size, value_size, taps, order] = op.shape;
+        std::vector<Series> states(value_heads, Series(value_size, Vector(key_size)));
+        for (int t = 0; t < length; ++t) {
+            const Vector c = convolved(op, t);
+            for (int head = 0; head < value_heads; ++head) {
+                const int key_head = order == HeadOrder::kGrouped ? head / (value_heads / key_heads) : head % key_heads;
+                const Vector query = unit(slice(c, key_head * key_size, key_size));
+                const Vector key = unit(slice(c, (key_heads + key_head) * key_size, key_size));
+                const double softplus = std::log1p(std::exp(values[op.decay][t][head] + op.weights.decay_bias[head]));
+                const double decay = std::exp(op.weights.decay_rate[head] * softplus);
+                Vector out = slice(c, 2 * key_heads * key_size + head * value_size, value_size);
+                for (int j = 0; j < value_size; ++j) {
+                    Vector& column = states[head][j];
+                    for (double& cell : column) cell *= decay;
+                    const double error = sigmoid(values[op.strength][t][head]) * (out[j] - dot(column, key));
+                    for (int i = 0; i < key_size; ++i) column[i] += key[i] * error;
+                    out[j] = dot(column, query) / std::sqrt(key_size);
+                }
+                out = normed(out, op.weights.norm);
+                for (int j = 0; j < value_size; ++j) {
+                    const double gate = values[op.gate][t][head * value_size + j];
+                    values[op.out][t][head * value_size + j] = out[j] * gate * sigmoid(gate);
+                }
+            }
+        }
+    }
+
+    void operator()(const ShiftOp& op) {
+        std::ranges::fill(values[op.out][0], 0);
+        for (int t = 1; t < length; ++t) values[op.out][t] = values[op.in][t - 1];
+    }
+
+    void operator()(const StoreKvOp& op) {
+        const int size = program.attention.head_size;
+        auto& [keys, vectors] = stored[op.slice.offset];
+        for (int head = 0; head < program.attention.kv_heads; ++head) {
+            for (int t = 0; t < length; ++t) {
+                keys.push_back(
+                    to_halves(rotated(normed(slice(values[op.keys][t], head * size, size), op.key_norm), t)));
+                vectors.push_back(to_halves(slice(values[op.values][t], head * size, size)));
+            }
+        }
+    }
+
+    void operator()(const AttendOp& op) {
+        const AttentionShape& shape = program.attention;
+        const int size = shape.head_size;
+        const auto& [keys, vectors] = stored[op.slice.offset];
+        for (int t = 0; t < length; ++t) {
+            std::ranges::fill(values[op.out][t], 0);
+            for (int head = 0; head < shape.heads && t >= op.first_position; ++head) {
+                const int start = head * size * (op.gated ? 2 : 1);
+                const int first = head / (shape.heads / shape.kv_heads) * length + op.first_position;
+                const Vector query = rotated(normed(slice(values[op.queries][t], start, size), op.query_norm), t);
+                Vector scores;
+                for (int s = 0; s <= t - op.first_position; ++s)
+                    scores.push_back(dot(query, keys[first + s]) / std::sqrt(size));
+                scores = log_softmax(scores);
+                double* out = &values[op.out][t][head * size];
+                for (size_t s = 0; s < scores.size(); ++s) {
+                    const double weight = std::exp(scores[s]);
+                    for (int i = 0; i < size; ++i) out[i] += weight * vectors[first + s][i];
+                }
+                for (int i = 0; i < size && op.gated; ++i) out[i] *= sigmoid(values[op.queries][t][start + size + i]);
+            }
+        }
+    }
+};
+
+}  // namespace
+
+std::vector<std::vector<double>> plain_logprobs(const Program& program, std::span<const Token> tokens) {
+    Plain plain{program, tokens};
+    for (const int width : program.value_widths) plain.values.emplace_back(tokens.size(), Vector(width));
+    for (const Op& op : program.ops) std::visit(plain, op);
+    Series logprobs = plain.multiply(program.head, plain.values[program.hidden]);
+    for (Vector& row : logprobs) row = log_softmax(row);
+    return logprobs;
+}
+
+}  // namespace reprise::test

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "backends/ops.h"
+
+namespace reprise::test {
+
+// The slow twin of every op: a whole sequence at once, in double precision, with no state, log or pages.
+// Returns the log-probabilities that follow each token.
+std::vector<std::vector<double>> plain_logprobs(const Program& program, std::span<const Token> tokens);
+
+}  // namespace reprise::test

@@ -1,0 +1,117 @@
+#pragma once
+
+#include <cmath>
+
+#include "backends/ops.h"
+#include "backends/system/mapped_memory.h"
+#include "tests/backends/support.h"
+
+namespace reprise::test {
+
+inline constexpr int kVocab = 77;
+
+// A small program with every op in it, whose shapes and options follow from a seed. Quantised ones mix weight types.
+class RandomProgram {
+public:
+    RandomProgram(unsigned seed, bool quantized) : random_(seed), seed_(seed), quantized_(quantized) {
+        x_ = value(quantized ? 256 : 96);
+        add(EmbedOp{matrix(kVocab, width(x_), std::sqrt(width(x_))), x_});
+        delta_layer();
+        attention_layer();
+        const ValueId gated = value(160);
+        add(MatmulOp{x_, norm(width(x_)), {{matrix(160, width(x_)), matrix(160, width(x_)), gated}}});
+        add_to_stream(gated);
+        const ValueId previous = value(width(x_));
+        add(ShiftOp{x_, slice(width(x_), width(x_)), previous});
+        program.hidden = value(2 * width(x_));
+        add(NormOp{x_, norm(width(x_)), program.hidden});
+        add(NormOp{previous, norm(width(x_)), program.hidden, width(x_)});
+        program.head = matrix(kVocab, 2 * width(x_), 2);
+    }
+
+    Program program;
+
+private:
+    void add(Op op) { program.ops.push_back(std::move(op)); }
+    [[nodiscard]] int width(ValueId id) const { return program.value_widths[id]; }
+    RmsNorm norm(int size) { return {random_floats(random_, size, 1, 0.2F), 1e-6F}; }
+
+    ValueId value(int size) {
+        program.value_widths.push_back(size);
+        return static_cast<ValueId>(program.value_widths.size() - 1);
+    }
+
+    MatrixId matrix(int rows, int cols, double gain = 1) {
+        WeightTypeInfo info = info_of(WeightType::kF32);
+        do {
+            info = kWeightTypes[pick(random_, 0, std::size(kWeightTypes) - 1)];
+        } while (!can_quantize_to(info.type) || cols % info.block_values != 0 ||
+                 (!quantized_ && info.block_values > 1));
+        program.matrices.push_back(
+            matrix_of(info.type, rows, cols, random_floats(random_, rows * cols, 0, gain / std::sqrt(cols))));
+        return static_cast<MatrixId>(program.matrices.size() - 1);
+    }
+
+    RecurrentSlice slice(size_t state, size_t record) {
+        const RecurrentSlice slice{program.sizes.state / 4, program.sizes.record / 4};
+        program.sizes.state += round_up(4 * state, 64);
+        program.sizes.record += round_up(4 * record, 64);
+        return slice;
+    }
+
+    std::vector<ValueId> project(std::initializer_list<int> sizes) {
+        MatmulOp op{x_, norm(width(x_))};
+        std::vector<ValueId> outputs;
+        for (const int size : sizes)
+            op.projections.push_back({matrix(size, width(x_)), {}, outputs.emplace_back(value(size))});
+        add(op);
+        return outputs;
+    }
+
+    void add_to_stream(ValueId in) { add(MatmulOp{in, {}, {{matrix(width(x_), width(in)), {}, x_}}, true}); }
+
+    void delta_layer() {
+        const int heads = 2 * (1 + static_cast<int>(seed_ % 3));
+        const DeltaShape shape{2,
+                               heads,
+                               32,
+                               seed_ % 3 == 0 ? 128 : 48,
+                               seed_ % 3 == 2 ? 2 : 4,
+                               seed_ % 2 == 0 ? HeadOrder::kGrouped : HeadOrder::kTiled};
+        const int channels = shape.conv_channels();
+        const std::vector<ValueId> p = project({channels, heads * shape.value_size, heads, heads});
+        const ValueId out = value(width(p[1]));
+        add(DeltaRuleOp{
+            p[0],
+            p[1],
+            p[2],
+            p[3],
+            shape,
+            {random_floats(random_, channels * shape.conv_taps, 0, 0.5F), random_floats(random_, heads, -0.1F, 0.02F),
+             random_floats(random_, heads, 0, 1), norm(shape.value_size)},
+            slice((shape.conv_taps - 1) * channels + heads * shape.key_size * shape.value_size, channels + 2 * heads),
+            out});
+        add_to_stream(out);
+    }
+
+    void attention_layer() {
+        const bool qwen = seed_ % 2 == 0;
+        const int size = qwen ? 80 : 32;
+        AttentionShape& shape = program.attention;
+        shape = {seed_ % 3 == 0 ? 2 : 10, 2, size, {}, qwen ? RopePairs::kHalves : RopePairs::kNeighbours};
+        for (int i = 0; i < (qwen ? 10 : 16); ++i) shape.rope_frequencies.push_back(std::pow(0.5F, i));
+        program.sizes.page = size_t{4} * kPageTokens * shape.kv_heads * size;
+        const std::vector<ValueId> p = project({shape.heads * size * (qwen ? 2 : 1), 2 * size, 2 * size});
+        const ValueId out = value(shape.heads * size);
+        add(StoreKvOp{p[1], p[2], qwen ? std::optional(norm(size)) : std::nullopt, {}});
+        add(AttendOp{p[0], qwen ? std::optional(norm(size)) : std::nullopt, qwen, seed_ % 3 == 2 ? 1 : 0, {}, out});
+        add_to_stream(out);
+    }
+
+    Random random_;
+    unsigned seed_;
+    bool quantized_;
+    ValueId x_ = 0;
+};
+
+}  // namespace reprise::test

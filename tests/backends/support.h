@@ -1,0 +1,63 @@
+#pragma once
+
+#include <hwy/targets.h>
+
+#include <catch2/catch_test_macros.hpp>
+#include <memory>
+#include <random>
+#include <vector>
+
+#include "backends/weights/dequantize.h"
+#include "backends/weights/matrix.h"
+#include "backends/weights/quantize.h"
+
+namespace reprise::test {
+
+using Random = std::mt19937;
+
+inline int pick(Random& random, int low, int high) {
+    return std::uniform_int_distribution(low, high)(random);
+}
+
+inline std::vector<float> random_floats(Random& random, size_t count, float mean, float spread) {
+    std::vector<float> values(count);
+    std::normal_distribution normal(mean, spread);
+    for (float& value : values) value = normal(random);
+    return values;
+}
+
+inline Matrix matrix_of(WeightType type, int rows, int cols, std::vector<std::byte> bytes) {
+    const auto held = std::make_shared<std::vector<std::byte>>(std::move(bytes));
+    return {"test", type, rows, cols, [=](int first, std::span<std::byte> out) {
+                std::copy_n(held->data() + first * row_bytes(type, cols), out.size(), out.data());
+            }};
+}
+
+inline Matrix matrix_of(WeightType type, int rows, int cols, const std::vector<float>& values) {
+    std::vector<std::byte> bytes(rows * row_bytes(type, cols));
+    quantize(type, values, bytes);
+    return matrix_of(type, rows, cols, std::move(bytes));
+}
+
+inline std::vector<float> values_of(const Matrix& matrix) {
+    std::vector<std::byte> bytes(matrix.bytes());
+    matrix.read_rows(0, bytes);
+    std::vector<float> values(static_cast<size_t>(matrix.rows) * matrix.cols);
+    dequantize(matrix.type, bytes, values);
+    return values;
+}
+
+// Runs `body` with each instruction set that was built and that this machine has.
+template <class Body>
+void for_each_instruction_set(const Body& body) {
+    struct Restore {
+        ~Restore() { hwy::SetSupportedTargetsForTest(0); }
+    } restore;
+    for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+        INFO(hwy::TargetName(target));
+        hwy::SetSupportedTargetsForTest(target);
+        body();
+    }
+}
+
+}  // namespace reprise::test

@@ -1,0 +1,75 @@
+#include <unistd.h>
+
+#include <algorithm>
+#include <catch2/catch_test_macros.hpp>
+#include <ctime>
+#include <fstream>
+#include <stdexcept>
+
+#include "backends/cpu/thread_pool.h"
+#include "backends/system/resources.h"
+
+namespace reprise::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct FakeRoot {
+    fs::path path = fs::temp_directory_path() / ("reprise-root-" + std::to_string(getpid()));
+
+    ~FakeRoot() { fs::remove_all(path); }
+
+    void write(const std::string& name, const std::string& text) const {
+        fs::create_directories((path / name).parent_path());
+        std::ofstream(path / name) << text << '\n';
+    }
+};
+
+}  // namespace
+
+TEST_CASE("control groups cap cores and memory") {
+    const FakeRoot root;
+    root.write("proc/meminfo", "MemTotal: 9000 kB\nMemAvailable: 8000 kB");
+    const int cores = usable_cores(root.path);
+    SECTION("version 2, where a parent's limit holds too") {
+        root.write("proc/self/cgroup", "0::/pod/app");
+        root.write("sys/fs/cgroup/pod/app/cpu.max", "max 100000");
+        root.write("sys/fs/cgroup/pod/app/memory.max", "max");
+        CHECK(usable_cores(root.path) == cores);
+        CHECK(available_memory(root.path) == 8000 * size_t{1024});
+        root.write("sys/fs/cgroup/pod/cpu.max", "150000 100000");
+        root.write("sys/fs/cgroup/pod/memory.max", "5000");
+        root.write("sys/fs/cgroup/pod/memory.stat", "anon 1000\nfile 3900");
+    }
+    SECTION("version 1, where a container sees its own group as the root") {
+        root.write("proc/self/cgroup", "4:memory:/docker/abc\n3:cpuset:/\n2:cpu,cpuacct:/docker/abc");
+        root.write("sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000");
+        root.write("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "-1");
+        CHECK(usable_cores(root.path) == cores);
+        root.write("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "50000");
+        root.write("sys/fs/cgroup/memory/memory.limit_in_bytes", "5000");
+        root.write("sys/fs/cgroup/memory/memory.stat", "cache 3900\ntotal_rss 1000");
+    }
+    CHECK(usable_cores(root.path) == 1);
+    CHECK(available_memory(root.path) == 4000);
+}
+
+TEST_CASE("the thread pool runs each task once, passes on errors, and sleeps when idle") {
+    cpu::ThreadPool pool(5);
+    for (int loop = 0; loop < 3000; ++loop) {
+        std::vector<int> runs(loop % 23);
+        pool.for_each(loop % 23, [&](int task, int /*thread*/) { ++runs[task]; });
+        REQUIRE(std::ranges::count(runs, 1) == loop % 23);
+    }
+    const auto fail_once = [](int task, int /*thread*/) {
+        if (task == 7) throw std::range_error("seven");
+    };
+    CHECK_THROWS_AS(pool.for_each(9, fail_once), std::range_error);
+    CHECK_NOTHROW(pool.for_each(7, fail_once));
+
+    const std::clock_t before = std::clock();
+    std::this_thread::sleep_for(std::chrono::milliseconds(300));
+    CHECK(std::clock() - before < CLOCKS_PER_SEC / 20);
+}
+
+}  // namespace reprise::test

@@ -1,0 +1,60 @@
+"""The MTP head against its equations in PyTorch. transformers has no such head, but it has the layer inside."""
+
+import random
+import subprocess
+
+import pytest
+import torch
+import transformers
+from models import make_tiny_model, read_weights, write_gguf
+from server import BUILD
+from transformers.models.qwen3_5.modeling_qwen3_5 import Qwen3_5DecoderLayer
+
+DEPTH = 4
+
+
+def draft_head(folder):
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
+    mtp = {name.removeprefix("mtp."): w for name, w in read_weights(folder).items() if name.startswith("mtp.")}
+    layer = Qwen3_5DecoderLayer(model.config, model.config.layer_types.index("full_attention"))
+    layer.load_state_dict({name.removeprefix("layers.0."): w for name, w in mtp.items() if name.startswith("layers.")})
+
+    def rms(x, name):
+        return torch.nn.functional.rms_norm(x, x.shape[-1:], 1 + mtp[f"{name}.weight"], model.config.rms_norm_eps)
+
+    @torch.no_grad()
+    def drafts(prompt):
+        tokens = list(prompt)
+        hidden = model.model(torch.tensor([tokens[:-1]])).last_hidden_state
+        for _ in range(DEPTH):
+            embedded = model.model.embed_tokens(torch.tensor([tokens[1:]]))
+            joined = torch.cat([rms(embedded, "pre_fc_norm_embedding"), rms(hidden, "pre_fc_norm_hidden")], -1)
+            x, length = joined @ mtp["fc.weight"].T, hidden.shape[1]
+            rope = model.model.rotary_emb(x, torch.arange(length).expand(3, 1, length))
+            causal = torch.full((length, length), -torch.inf).triu(1)[None, None]
+            last = rms(layer(x, position_embeddings=rope, attention_mask=causal), "norm")[:, -1:]
+            tokens.append(model.lm_head(last).argmax().item())
+            hidden = torch.cat([hidden, last], 1)
+        return tokens[-DEPTH:]
+
+    return drafts
+
+
+@pytest.mark.parametrize("form", ["folder", "gguf"])
+def test_drafts_are_those_of_the_equations(tmp_path, form):
+    model = folder = make_tiny_model(tmp_path / "model", mtp=True)
+    if form == "gguf":
+        write_gguf(folder, model := tmp_path / "model.gguf")
+    drafts, rng = draft_head(folder), random.Random(1)
+    cases, expected = [], []
+    for length in [2, 3, 4, 62, 63, 64, 65, 200] + [rng.randrange(5, 40) for _ in range(16)]:
+        prompt = [rng.randrange(370) for _ in range(length)]
+        right = drafts(prompt)
+        spoiled = rng.randrange(DEPTH)
+        wrong = [(token + 1) % 370 if i == spoiled else token for i, token in enumerate(right[: spoiled + 1])]
+        for guess, accepted in ((right, DEPTH), (wrong, spoiled)):
+            cases.append([length, rng.randrange(min(length, 5)), len(guess), *prompt, *guess])
+            expected.append(accepted)
+    text = "\n".join(" ".join(map(str, case)) for case in cases)
+    probe = subprocess.run([BUILD / "probe_draft_head", model], input=text, capture_output=True, text=True, check=True)
+    assert list(map(int, probe.stdout.split())) == expected
