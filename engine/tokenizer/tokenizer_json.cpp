@@ -129,7 +129,8 @@ private:
 
 bool is_set(const Json& object, const char* key) {
     const Json value = object.value(key, Json());
-    return !(value.is_null() || value == false || value == 0 || value == "");
+    if (value.is_string()) return !value.get_ref<const std::string&>().empty();
+    return !(value.is_null() || value == false || value == 0);
 }
 
 std::string type_of(const Json& stage) {

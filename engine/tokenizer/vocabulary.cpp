@@ -3,16 +3,18 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include <algorithm>
 #include <bit>
 #include <random>
+#include <span>
 #include <stdexcept>
-
-#include "engine/tokenizer/unicode.h"
 
 namespace reprise {
 namespace {
 
 constexpr size_t kMaxBytes = size_t{1} << 28;
+// Building is bound by cache misses, so keys are hashed this many at a time, and their slots fetched together.
+constexpr size_t kBatch = 32;
 
 // Printable Latin-1 bytes spell themselves; the other 68 take the characters from U+0100 on, in order.
 constexpr auto kByteOfCharacter = [] {
@@ -26,15 +28,20 @@ constexpr auto kByteOfCharacter = [] {
     return bytes;
 }();
 
-// Appends the bytes that a spelling stands for. False if it strays from the alphabet.
-bool append_unspelt(std::string& out, std::string_view spelling) {
-    while (!spelling.empty()) {
-        const auto [code, size] = first_character(spelling);
-        if (code < 0 || code >= std::ssize(kByteOfCharacter) || kByteOfCharacter[code] < 0) return false;
-        out += static_cast<char>(kByteOfCharacter[code]);
-        spelling.remove_prefix(size);
+// Writes the bytes that a spelling stands for, which are never more than its own, and gives their end. Gives null if it
+// strays from the alphabet, whose characters all take one or two bytes.
+char* unspell(std::string_view spelling, char* out) {
+    for (size_t i = 0; i < spelling.size(); ++i) {
+        size_t code = static_cast<uint8_t>(spelling[i]);
+        if (code >= 0x80) {
+            ++i;
+            if (code < 0xC2 || i == spelling.size() || (spelling[i] & 0xC0) != 0x80) return nullptr;
+            code = (code - 0xC0) << 6 | (spelling[i] & 0x3F);
+        }
+        if (code >= kByteOfCharacter.size() || kByteOfCharacter[code] < 0) return nullptr;
+        *out++ = static_cast<char>(kByteOfCharacter[code]);
     }
-    return true;
+    return out;
 }
 
 size_t slot_count(size_t keys) {
@@ -59,48 +66,78 @@ Vocabulary::Vocabulary(const TokenizerSpec& spec)
 }
 
 void Vocabulary::add_tokens(const TokenizerSpec& spec) {
-    offsets_.reserve(spec.tokens.size() + 1);
-    offsets_.push_back(0);
+    size_t most = 0;
+    for (const std::string& spelling : spec.tokens) most += spelling.size();
+    if (most > kMaxBytes) throw std::runtime_error("the tokenizer's vocabulary is larger than 256 MiB");
+    bytes_.resize(most);
+    offsets_.resize(spec.tokens.size() + 1);
+
+    std::vector<std::pair<Token, Word>> batch;
     for (Token token = 0; token < size(); ++token) {
-        const bool spelt = kind(token) == TokenKind::kNormal && append_unspelt(bytes_, spec.tokens[token]);
-        if (!spelt) {
-            bytes_.resize(offsets_.back());
-            if (kind(token) != TokenKind::kUnused) bytes_ += spec.tokens[token];
+        const std::string& spelling = spec.tokens[token];
+        char* begin = bytes_.data() + offsets_[token];
+        char* end = kind(token) == TokenKind::kNormal ? unspell(spelling, begin) : nullptr;
+        if (end == nullptr) {
+            end = kind(token) == TokenKind::kUnused ? begin : std::ranges::copy(spelling, begin).out;
+        } else if (end != begin) {
+            batch.emplace_back(token, hashed({begin, end}));
         }
-        if (bytes_.size() > kMaxBytes) throw std::runtime_error("the tokenizer's vocabulary is larger than 256 MiB");
-        offsets_.push_back(static_cast<uint32_t>(bytes_.size()));
-        if (spelt && !bytes(token).empty()) token_slots_[token_slot(bytes(token))] = token;
+        offsets_[token + 1] = static_cast<uint32_t>(end - bytes_.data());
+        if (batch.size() < kBatch && token + 1 < size()) continue;
+        for (const auto& [id, word] : batch) token_slots_[token_slot(word)] = id;
+        batch.clear();
     }
-    bytes_.shrink_to_fit();
 }
 
 void Vocabulary::add_merges(const TokenizerSpec& spec) {
     merges_.reserve(spec.merges.size());
-    std::string joined;
-    for (const auto& [left, right] : spec.merges) {
-        joined.clear();
-        if (!append_unspelt(joined, left)) continue;
-        const size_t seam = joined.size();
-        if (!append_unspelt(joined, right)) continue;
-        const std::string_view word = joined;
-        const Merge merge{find(word.substr(0, seam)), find(word.substr(seam)), find(word)};
-        if (merge.left == kNoToken || merge.right == kNoToken || merge.result == kNoToken) continue;
-        merge_slots_[merge_slot(merge.left, merge.right)] = static_cast<int32_t>(merges_.size());
-        merges_.push_back(merge);
+    std::array<std::string, kBatch> buffers;
+    std::vector<Word> words;  // left, right and result in turn
+    for (std::span rest = spec.merges; !rest.empty();) {
+        words.clear();
+        for (size_t i = 0; i < kBatch && !rest.empty(); ++i, rest = rest.subspan(1)) {
+            const auto& [left, right] = rest.front();
+            if (buffers[i].size() < left.size() + right.size()) buffers[i].resize(left.size() + right.size());
+            char* begin = buffers[i].data();
+            char* seam = unspell(left, begin);
+            char* end = seam != nullptr ? unspell(right, seam) : nullptr;
+            if (end != nullptr)
+                words.insert(words.end(), {hashed({begin, seam}), hashed({seam, end}), hashed({begin, end})});
+        }
+        for (const Word& word : words) __builtin_prefetch(&offsets_[std::max(token_slots_[word.home], 0)]);
+        for (const Word& word : words) __builtin_prefetch(&bytes_[offsets_[std::max(token_slots_[word.home], 0)]]);
+        for (size_t i = 0; i < words.size(); i += 3) {
+            const Merge merge{token_slots_[token_slot(words[i])], token_slots_[token_slot(words[i + 1])],
+                              token_slots_[token_slot(words[i + 2])]};
+            if (merge.left != kNoToken && merge.right != kNoToken && merge.result != kNoToken) merges_.push_back(merge);
+        }
+    }
+    for (size_t rank = 0; rank < merges_.size(); ++rank) {
+        const Merge& ahead = merges_[std::min(rank + kBatch, merges_.size() - 1)];
+        __builtin_prefetch(&merge_slots_[merge_home(ahead.left, ahead.right)]);
+        merge_slots_[merge_slot(merges_[rank].left, merges_[rank].right)] = static_cast<int32_t>(rank);
     }
 }
 
-size_t Vocabulary::token_slot(std::string_view word) const {
-    for (size_t hash = XXH3_64bits_withSeed(word.data(), word.size(), seed_);; ++hash) {
-        const size_t slot = hash & (token_slots_.size() - 1);
-        if (token_slots_[slot] == kNoToken || bytes(token_slots_[slot]) == word) return slot;
+Vocabulary::Word Vocabulary::hashed(std::string_view bytes) const {
+    const size_t home = XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed_) & (token_slots_.size() - 1);
+    __builtin_prefetch(&token_slots_[home]);
+    return {bytes, home};
+}
+
+size_t Vocabulary::token_slot(const Word& word) const {
+    for (size_t slot = word.home;; slot = (slot + 1) & (token_slots_.size() - 1)) {
+        if (token_slots_[slot] == kNoToken || bytes(token_slots_[slot]) == word.bytes) return slot;
     }
+}
+
+size_t Vocabulary::merge_home(Token left, Token right) const {
+    const uint64_t key = static_cast<uint64_t>(left) << 32 | static_cast<uint64_t>(right);
+    return XXH3_64bits_withSeed(&key, sizeof(key), seed_) & (merge_slots_.size() - 1);
 }
 
 size_t Vocabulary::merge_slot(Token left, Token right) const {
-    const std::array<Token, 2> key{left, right};
-    for (size_t hash = XXH3_64bits_withSeed(key.data(), sizeof(key), seed_);; ++hash) {
-        const size_t slot = hash & (merge_slots_.size() - 1);
+    for (size_t slot = merge_home(left, right);; slot = (slot + 1) & (merge_slots_.size() - 1)) {
         const int32_t rank = merge_slots_[slot];
         if (rank < 0 || (merges_[rank].left == left && merges_[rank].right == right)) return slot;
     }

@@ -31,7 +31,7 @@ public:
     }
 
     // Both give kNoToken if there is none.
-    [[nodiscard]] Token find(std::string_view word) const { return token_slots_[token_slot(word)]; }
+    [[nodiscard]] Token find(std::string_view word) const { return token_slots_[token_slot(hashed(word))]; }
     [[nodiscard]] Token byte_token(char byte) const { return byte_tokens_[static_cast<uint8_t>(byte)]; }
 
     // Negative if the two do not merge. Lower ranks merge first.
@@ -39,10 +39,17 @@ public:
     [[nodiscard]] const Merge& merge(int32_t rank) const { return merges_[rank]; }
 
 private:
+    struct Word {
+        std::string_view bytes;
+        size_t home;  // the first slot to try
+    };
+
     void add_tokens(const TokenizerSpec& spec);
     void add_merges(const TokenizerSpec& spec);
+    [[nodiscard]] Word hashed(std::string_view bytes) const;
+    [[nodiscard]] size_t merge_home(Token left, Token right) const;
     // The slot that holds a key, or the free one where it would go.
-    [[nodiscard]] size_t token_slot(std::string_view word) const;
+    [[nodiscard]] size_t token_slot(const Word& word) const;
     [[nodiscard]] size_t merge_slot(Token left, Token right) const;
 
     std::vector<TokenKind> kinds_;

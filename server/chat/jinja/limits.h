@@ -37,7 +37,8 @@ public:
     explicit Lease(size_t bytes) { grow(bytes); }
     Lease(const Lease& other) : Lease(other.bytes_) {}
     Lease(Lease&& other) noexcept : bytes_(std::exchange(other.bytes_, 0)) {}
-    Lease& operator=(Lease other) noexcept {
+    Lease& operator=(const Lease& other) { return *this = Lease(other); }
+    Lease& operator=(Lease&& other) noexcept {
         std::swap(bytes_, other.bytes_);
         return *this;
     }

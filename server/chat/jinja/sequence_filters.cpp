@@ -14,10 +14,10 @@ namespace {
 Value follow(Value item, const Value& path) {
     if (path.is_absent()) return item;
     if (!path.is(Kind::kString)) return get_item(item, path);
-    for (Text& part : split(path.text(), ".", -1, Side::kLeft)) {
+    for (const Text& part : split(path.text(), ".", -1, Side::kLeft)) {
         int64_t index = 0;
         const auto [end, error] = std::from_chars(part.view().begin(), part.view().end(), index);
-        item = get_item(item, error == std::errc() && end == part.view().end() ? Value(index) : Value(std::move(part)));
+        item = get_item(item, error == std::errc() && end == part.view().end() ? Value(index) : Value(part));
     }
     return item;
 }
