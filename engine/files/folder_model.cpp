@@ -150,6 +150,7 @@ ModelFile read_folder_model(const fs::path& folder, const std::string& quantize)
     ModelFile model{.config = config.model, .identity = std::string(config_file.text())};
     read_weights(folder, config, quantize, model);
     if (!fs::exists(folder / "tokenizer.json")) fail("the folder has no tokenizer.json");
+    const MappedFile tokenizer_file(folder / "tokenizer.json");  // names the cause if it is empty or a pointer
     model.tokenizer = read_tokenizer_json(folder / "tokenizer.json");
     model.chat = read_chat(folder, config.text_settings);
     return model;
