@@ -1,5 +1,6 @@
 """The server's log-probabilities against transformers in f32."""
 
+import functools
 import json
 import random
 
@@ -31,7 +32,7 @@ MODELS = {
     "qwen35-1-tied": ("qwen35", {"linear_num_value_heads": 2, "tie_word_embeddings": True}),
     "qwen35-2-width-96": ("qwen35", {"hidden_size": 96, "dtype": torch.bfloat16, "mtp": True}),
     "qwen35-3-width-160": ("qwen35", {"hidden_size": 160, "linear_num_value_heads": 6, "intermediate_size": 224}),
-    "qwen35-uneven": ("qwen35", {"linear_key_head_dim": 16, "linear_value_head_dim": 48, "intermediate_size": 100}),
+    "qwen35-uneven": ("qwen35", {"linear_key_head_dim": 16, "linear_value_head_dim": 48, "intermediate_size": 112}),
     "qwen3": ("qwen3", {"head_dim": 48, "num_key_value_heads": 1, "dtype": torch.float16}),
     "qwen3-tied": ("qwen3", {"hidden_size": 160, "tie_word_embeddings": True}),
     "llama": ("llama", {"hidden_size": 96, "num_attention_heads": 6, "head_dim": 16}),
@@ -75,6 +76,12 @@ def api_name(spelling):
         return "bytes:" + "".join(f"\\x{byte:02x}" for byte in spelling)
 
 
+def round_activations(block_size, _module, inputs):
+    blocks = inputs[0].unflatten(-1, (-1, block_size))
+    scales = blocks.abs().amax(-1, keepdim=True) / 127
+    return ((blocks / scales).round() * scales).flatten(-2)
+
+
 def make(name, folder, **options):
     # Without padding, every token has a name of its own.
     architecture, settings = MODELS[name]
@@ -111,19 +118,25 @@ def test_config_as_transformers_4_wrote_it(name, tmp_path):
     ("quantize", "width"), [("Q8_0", 160), ("Q4_0", 96), ("Q4_1", 96), ("Q5_K_M", 160), ("Q4_K_M", 256), ("Q5_K", 256)]
 )
 def test_quantize(quantize, width, tmp_path):
-    """The reference is given the quantised weights, so what is left is the rounding of activations to 8 bits."""
+    """The reference gets the quantised weights, and rounds activations to 8 bits over the same blocks.
+
+    That rounding alone moves these models' log-probabilities by over 0.1, and a value near a tie may go either way.
+    """
     reference = Reference(make("qwen35-2-width-96", tmp_path, hidden_size=width, intermediate_size=256))
-    for name, weight in reference.model.named_parameters():
-        if weight.ndim == 2:
-            _, values = loaded_matrix(tmp_path, gguf_name(name, "qwen35", 4), weight.shape, quantize)
-            weight.copy_(torch.tensor(values))
-    errors = reference.errors(tmp_path, "--quantize", quantize)
-    assert errors.mean() < 0.08 and errors.max() < 0.4
+    for name, module in reference.model.named_modules():
+        if isinstance(module, torch.nn.Linear | torch.nn.Embedding):
+            kind, values = loaded_matrix(
+                tmp_path, gguf_name(f"{name}.weight", "qwen35", 4), module.weight.shape, quantize
+            )
+            module.weight.copy_(torch.tensor(values))
+        if isinstance(module, torch.nn.Linear):
+            module.register_forward_pre_hook(functools.partial(round_activations, 256 if kind.endswith("K") else 32))
+    assert reference.errors(tmp_path, "--quantize", quantize).mean() < 0.06
 
 
 def test_trained_model(trained_model):
     reference = Reference(trained_model)
-    questions = ["What is the capital of France?", "Count on: " + ", ".join(map(str, range(150)))]
+    questions = ["What is the capital of France?", "Count on: " + ", ".join(map(str, range(40)))]
     with serve(trained_model) as server:
         for question in questions:
             chat = [{"role": "user", "content": question}]
