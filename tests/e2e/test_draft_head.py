@@ -7,7 +7,7 @@ import pytest
 import torch
 import transformers
 from models import make_tiny_model, read_weights, write_gguf
-from server import BUILD
+from server import REPRISE
 from transformers.models.qwen3_5.modeling_qwen3_5 import Qwen3_5DecoderLayer
 
 DEPTH = 4
@@ -56,5 +56,7 @@ def test_drafts_are_those_of_the_equations(tmp_path, form):
             cases.append([length, rng.randrange(min(length, 5)), len(guess), *prompt, *guess])
             expected.append(accepted)
     text = "\n".join(" ".join(map(str, case)) for case in cases)
-    probe = subprocess.run([BUILD / "probe_draft_head", model], input=text, capture_output=True, text=True, check=True)
+    probe = subprocess.run(
+        [REPRISE.with_name("probe_draft_head"), model], input=text, capture_output=True, text=True, check=True
+    )
     assert list(map(int, probe.stdout.split())) == expected
