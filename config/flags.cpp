@@ -18,6 +18,10 @@ constexpr CommandName kCommands[] = {
     {Command::kBench, "bench", "Time prefill and decoding, without HTTP, cache or drafts."},
 };
 
+[[noreturn]] void refuse_argument(const std::string& argument) {
+    throw ConfigError("unexpected argument '" + argument + "' (see --help)");
+}
+
 void add_flag(CLI::App& command, const Option& option, Settings& settings) {
     const std::string flag = "--" + option.name;
     const auto note = [&settings, &option, flag](const std::string& text) { settings[option.name] = {text, flag}; };
@@ -52,13 +56,15 @@ std::optional<Flags> read_flags(const std::vector<std::string>& arguments) {
     } catch (const CLI::Success& request) {
         app.exit(request);
         return std::nullopt;
+    } catch (const CLI::ExtrasError&) {
+        refuse_argument(app.remaining(true).at(0));
     } catch (const CLI::ParseError& error) {
         throw ConfigError(std::string(error.what()) + " (see --help)");
     }
     if (app.get_subcommands().empty()) throw ConfigError("name a command: serve, pull, inspect or bench (see --help)");
     const CLI::App& command = *app.get_subcommands()[0];
     if (command.count("MODEL") > 0 && command.count("--model") > 0) {
-        throw ConfigError("unexpected argument '" + command["MODEL"]->as<std::string>() + "' (see --help)");
+        refuse_argument(command["MODEL"]->as<std::string>());
     }
     return flags;
 }

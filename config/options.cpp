@@ -122,7 +122,9 @@ std::vector<Option> declare_options() {
     constexpr int kMostSlots = 4096;
     constexpr int kMostTokens = 1 << 24;
     const Config preset;
-    const auto by_default = [](auto value) { return " Default: " + (std::ostringstream() << value).str() + "."; };
+    const auto by_default = [](const auto& value) {
+        return " Default: " + (std::ostringstream() << value).str() + ".";
+    };
     return {
         {"model",
          {kServe, kBench, kInspect, kPull},

@@ -61,6 +61,9 @@ Conversation read_conversation(const Field& list) {
     for (size_t i = 0; i < count; ++i) {
         const Field item = list.item(i);
         Message message{.role = read_role(item["role"])};
+        if (message.role == Role::kUser && !item.has("content")) {  // most likely a misspelt key
+            item["content"].refuse("is required", "missing_required_parameter");
+        }
         message.text = read_content(item["content"], message.role == Role::kUser && i + 1 == count);
         message.name = optional_string(item["name"]);
         message.reasoning = optional_string(item[item["reasoning_content"] ? "reasoning_content" : "reasoning"]);

@@ -1,9 +1,9 @@
 #include "server/http/access.h"
 
 #include <arpa/inet.h>
-#include <strings.h>
 
 #include <algorithm>
+#include <cctype>
 
 #include "server/api_error.h"
 
@@ -11,7 +11,7 @@ namespace reprise {
 namespace {
 
 bool same_name(std::string_view a, std::string_view b) {
-    return a.size() == b.size() && strncasecmp(a.data(), b.data(), a.size()) == 0;
+    return std::ranges::equal(a, b, [](uint8_t x, uint8_t y) { return std::tolower(x) == std::tolower(y); });
 }
 
 bool listed(const std::vector<std::string>& list, std::string_view name) {

@@ -40,6 +40,10 @@ Field Field::member(std::string_view key, const Json* value) const {
     return {value, (path_.empty() ? "" : path_ + ".").append(key)};
 }
 
+bool Field::has(std::string_view key) const {
+    return *this && value_->contains(key);
+}
+
 Field Field::operator[](std::string_view key) const {
     if (!*this) return member(key, nullptr);
     require(value_->is_object(), "an object");

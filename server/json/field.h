@@ -21,6 +21,8 @@ public:
     [[nodiscard]] bool is_string() const;
     [[nodiscard]] bool is_array() const;
 
+    // True even if the key's value is null.
+    [[nodiscard]] bool has(std::string_view key) const;
     // Absent if this object is absent.
     Field operator[](std::string_view key) const;
     [[nodiscard]] std::vector<std::pair<std::string, Field>> members() const;

@@ -261,6 +261,7 @@ BAD_REQUESTS = [
     (COMPLETIONS, {"logprobs": 21}, "logprobs"),
     *((CHAT, {"messages": bad}, "messages") for bad in (None, [], "hi", ["hi"], [None])),
     (CHAT, message(role="robot"), "messages[0].role"),
+    (CHAT, {"messages": [{"role": "user", "text": "hi"}]}, "messages[0].content"),
     (CHAT, message(content=5), "messages[0].content"),
     (CHAT, message(content=[{"type": "text"}]), "messages[0].content[0].text"),
     (CHAT, message(content=[{"type": "image_url", "image_url": {"url": "data:,"}}]), "messages[0].content[0]"),

@@ -35,7 +35,7 @@ std::string joined(const std::vector<std::string>& pieces) {
 
 bool utf8proc_accepts(std::string_view text) {
     const auto* bytes = reinterpret_cast<const uint8_t*>(text.data());
-    return utf8proc_decompose(bytes, std::ssize(text), nullptr, 0, {}) >= 0;
+    return utf8proc_decompose(bytes, std::ssize(text), nullptr, 0, UTF8PROC_STABLE) >= 0;
 }
 
 TEST_CASE("a character spread over tokens arrives whole") {
