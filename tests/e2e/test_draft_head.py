@@ -7,8 +7,9 @@ import pytest
 import torch
 import transformers
 from models import make_tiny_model, read_weights, write_gguf
-from server import REPRISE
 from transformers.models.qwen3_5.modeling_qwen3_5 import Qwen3_5DecoderLayer
+
+from server import REPRISE
 
 DEPTH = 4
 
