@@ -21,7 +21,8 @@ inline constexpr int kMaxLog = 64;
 enum class CheckpointKind : uint8_t {
     kGrid,
     kBoundary,
-    kEnd,  // of a prompt or a reply, or of the part that two prompts share
+    kReplyEnd,   // which templates that drop reasoning never return to
+    kPromptEnd,  // or the end of the part that two prompts share
 };
 
 // The recurrence at `end()`: a state, and the records of the tokens after it. Position 0 needs no state, and nor does

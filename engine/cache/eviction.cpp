@@ -9,10 +9,12 @@ namespace {
 struct Odds {
     double weight;
     double patience;  // the age, in requests, at which the weight has halved
+    bool squared;     // it fades with the square of age
 };
 
-// By CheckpointKind. Edits mostly follow at once, whereas a conversation may go on after many other requests.
-constexpr std::array<Odds, 3> kOdds = {{{1, 2}, {2, 4}, {4, 16}}};
+// By CheckpointKind. Edits mostly follow at once, whereas a conversation is likely to go on for some time,
+// and then is over.
+constexpr std::array<Odds, 4> kOdds = {{{1, 2, false}, {2, 4, false}, {8, 8, true}, {32, 16, true}}};
 
 // A large tree is searched a window at a time, which finds a nearly worst node at a bounded cost.
 constexpr size_t kWindow = 256;
@@ -21,7 +23,8 @@ constexpr size_t kWindow = 256;
 
 double checkpoint_worth(CheckpointKind kind, int gap, uint64_t age) {
     const Odds odds = kOdds[static_cast<size_t>(kind)];
-    return odds.weight * gap / (1 + static_cast<double>(age) / odds.patience);
+    const double staleness = static_cast<double>(age) / odds.patience;
+    return odds.weight * gap / (1 + (odds.squared ? staleness * staleness : staleness));
 }
 
 double Eviction::worth(const PrefixNode& node, uint64_t now) const {
@@ -29,7 +32,7 @@ double Eviction::worth(const PrefixNode& node, uint64_t now) const {
     if (node.state) return checkpoint_worth(node.kind, node.end() - node.previous_checkpoint().end(), age);
     // A record saves one token, and is weighed by how many fit in a state. Pages alone go by age.
     const size_t tokens_per_state = node.log.empty() ? 1 : std::max<size_t>(1, sizes_.state / sizes_.record);
-    return checkpoint_worth(CheckpointKind::kEnd, static_cast<int>(tokens_per_state), age);
+    return checkpoint_worth(CheckpointKind::kReplyEnd, static_cast<int>(tokens_per_state), age);
 }
 
 PrefixNode* Eviction::victim(const PrefixTree& tree, uint64_t now, double limit) {

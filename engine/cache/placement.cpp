@@ -49,7 +49,7 @@ Placement::Placement(int length, std::span<const int> boundaries, int matched, c
     std::vector<PlannedCheckpoint> wanted;
     for (const int position : boundaries) wanted.push_back({position, CheckpointKind::kBoundary});
     wanted.insert(std::ranges::lower_bound(wanted, matched, {}, &PlannedCheckpoint::position),
-                  {matched, CheckpointKind::kEnd});
+                  {matched, CheckpointKind::kPromptEnd});
 
     const Spacing spacing(length, room);
     int last = restored.end();
@@ -61,7 +61,7 @@ Placement::Placement(int length, std::span<const int> boundaries, int matched, c
     };
     for (const auto [position, kind] : wanted) {
         if (position >= anchor_) break;
-        if (position - last < (kind == CheckpointKind::kEnd ? kMinGap : spacing.least(position))) continue;
+        if (position - last < (kind == CheckpointKind::kPromptEnd ? kMinGap : spacing.least(position))) continue;
         if (position >= earliest_anchor) {
             anchor_ = position;
             break;
@@ -82,10 +82,10 @@ int Placement::add_branch(int shared, int read) {
     if (shared >= anchor_) return length_;
     const auto after = std::ranges::upper_bound(planned_, shared, {}, &PlannedCheckpoint::position);
     if (after != planned_.begin() && std::prev(after)->position > std::max(read, shared - kMinGap)) {
-        std::prev(after)->kind = CheckpointKind::kEnd;
+        std::prev(after)->kind = CheckpointKind::kPromptEnd;
         return std::prev(after)->position;
     }
-    planned_.insert(after, {shared, CheckpointKind::kEnd});
+    planned_.insert(after, {shared, CheckpointKind::kPromptEnd});
     return shared;
 }
 

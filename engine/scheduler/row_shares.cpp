@@ -9,7 +9,7 @@ namespace {
 // The pause that a stream should see while others' prompts are read.
 constexpr double kStepSeconds = 0.1;
 // Where that would leave prompts crawling, they get this many times the streams' time, and this many rows.
-constexpr double kLeastPromptTime = 2;
+constexpr double kLeastPromptTime = 2.5;
 constexpr int kLeastPromptRows = 16;
 // A prompt with no more than this left to read does not wait for a full step of a longer one.
 constexpr int kShortPrompt = 64;

@@ -186,7 +186,7 @@ bool Slots::make_room(const Sequence& needy) {
 void Slots::store_work(const Sequence& sequence) {
     const Slot& slot = sequence.slot;
     cache_.store(sequence.key(), slot.progress.pages, slot.tail ? slot.tail->checkpoint() : slot.progress.checkpoint,
-                 CheckpointKind::kEnd);
+                 sequence.reading() ? CheckpointKind::kPromptEnd : CheckpointKind::kReplyEnd);
 }
 
 void Slots::save_work(const Sequence& sequence) {

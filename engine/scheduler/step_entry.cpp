@@ -155,7 +155,7 @@ void StepEntry::store_checkpoints(Cache& cache, bool was_reading) {
             store({current.position, current.state}, CheckpointKind::kGrid);
         }
     } else if (!sequence().reading() || cache.sizes().state == 0) {
-        store(current, CheckpointKind::kEnd);
+        store(current, CheckpointKind::kPromptEnd);
     } else if (fold_) {
         // A checkpoint at the end of the chunk is the sequence's own state.
         for (const auto planned : slot.placement.between(current.position - 1, current.position)) {

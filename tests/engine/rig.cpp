@@ -1,5 +1,6 @@
 #include "tests/engine/rig.h"
 
+#include <spdlog/sinks/ostream_sink.h>
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
@@ -52,6 +53,15 @@ void audit_tree(const PrefixTree& tree, bool recurrent, Tally& tally) {
 }
 
 }  // namespace
+
+LogCapture::LogCapture(bool warnings_only) {
+    spdlog::default_logger()->sinks().assign(1, std::make_shared<spdlog::sinks::ostream_sink_mt>(text_));
+    spdlog::set_level(warnings_only ? spdlog::level::warn : spdlog::level::info);
+}
+
+LogCapture::~LogCapture() {
+    spdlog::default_logger()->sinks().clear();
+}
 
 void require(bool holds, const char* what) {
     if (!holds) throw std::logic_error(what);

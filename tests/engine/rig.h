@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <random>
+#include <sstream>
 #include <string>
 #include <vector>
 
@@ -66,6 +67,18 @@ private:
 
     bool has_disk_;
     std::vector<std::shared_ptr<Client>> clients_;
+};
+
+// Collects the log's lines while it lives.
+class LogCapture {
+public:
+    explicit LogCapture(bool warnings_only = false);
+    ~LogCapture();
+
+    [[nodiscard]] std::string text() const { return text_.str(); }
+
+private:
+    std::ostringstream text_;
 };
 
 void require(bool holds, const char* what);

@@ -1,0 +1,135 @@
+"""The cache changes how long a request takes, and nothing else."""
+
+import random
+import stat
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from models import make_tiny_model
+from server import serve
+
+
+def complete(server, prompt, **options):
+    """Returns the reply's tokens with their log-probabilities, and the count of cached tokens."""
+    body = {"prompt": prompt, "max_tokens": 24, "seed": 7, "temperature": 0.8, "logprobs": 3, "ignore_eos": True}
+    reply = server.post("/v1/completions", body | options)
+    return reply["choices"][0]["logprobs"], reply["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+
+def tokens(rng, count):
+    return rng.choices(range(10, 300), k=count)
+
+
+def wait_for_file(folder, pattern):
+    deadline = time.monotonic() + 60
+    while not (files := list(folder.glob(pattern))):
+        assert time.monotonic() < deadline, f"no {pattern} among {sorted(path.name for path in folder.iterdir())}"
+        time.sleep(0.02)
+    return files[0]
+
+
+@pytest.fixture(scope="module", params=["qwen35", "llama"])
+def model(request, tmp_path_factory):
+    return make_tiny_model(tmp_path_factory.mktemp(request.param), request.param)
+
+
+@pytest.fixture(scope="module")
+def cold(model):
+    with serve(model, "--cache-ram", 0, "--draft", "off", "--threads", 1) as server:
+        yield server
+
+
+def test_cold_cached_and_restarted_runs_agree(model, cold, tmp_path):
+    rng = random.Random(1)
+    base = tokens(rng, 900)
+    cuts = [*rng.sample(range(1, 880), 8), 884, 891, 900]
+    edits = [base[:cut] + [300 + i] + tokens(rng, rng.randrange(40)) for i, cut in enumerate(cuts)]
+    expected = [complete(cold, edit) for edit in edits]
+    assert all(cached == 0 for _, cached in expected)
+
+    folder = tmp_path / "cache"
+    with serve(model, "--cache-dir", folder) as server:
+        complete(server, base)
+        for cut, edit, (answer, _) in zip(cuts, edits, expected, strict=True):
+            warm, cached = complete(server, edit)
+            assert warm == answer
+            assert cached == cut if cut >= 900 - 16 else cut - 128 < cached <= cut
+        # Entries are written in order, so this one's last page shows that the others are there.
+        complete(server, tokens(rng, 1100), max_tokens=1)
+        wait_for_file(folder, "*-1024.page")
+        server.process.kill()
+        server.process.wait()
+
+    assert stat.S_IMODE(folder.stat().st_mode) == 0o700
+    assert {stat.S_IMODE(path.stat().st_mode) for path in folder.iterdir()} == {0o600}
+    with serve(model, "--cache-dir", folder) as server:
+        for edit, (answer, _) in zip(edits, expected, strict=True):
+            restarted, cached = complete(server, edit)
+            assert restarted == answer
+            assert cached >= len(edit) - 32
+        for cut in rng.sample(range(1, 900), 4):
+            edit = base[:cut] + [320]
+            assert complete(server, edit)[0] == complete(cold, edit)[0]
+
+
+@pytest.mark.parametrize("cache", ["64M", "200K"])
+def test_a_crowd_with_a_common_prefix_gets_the_answers_that_each_would_alone(model, cold, cache):
+    rng = random.Random(2)
+    system = tokens(rng, 480)
+    prompts = [system[: rng.choice([480, 480, 300])] + tokens(rng, rng.randrange(1, 90)) for _ in range(24)]
+    with serve(model, "--cache-ram", cache, "--slots", 8) as server, ThreadPoolExecutor(24) as pool:
+        results = list(pool.map(lambda prompt: complete(server, prompt), prompts))
+    assert [answer for answer, _ in results] == [complete(cold, prompt)[0] for prompt in prompts]
+    if cache == "64M":
+        assert sum(cached >= 256 for _, cached in results) == 23
+
+
+def test_a_conversation_resumes_at_its_messages(model, cold):
+    def chat(server, messages, **options):
+        body = {"messages": messages, "max_tokens": 30, "seed": 1, "logprobs": True, "ignore_eos": True} | options
+        reply = server.post("/v1/chat/completions", body)
+        return reply["choices"][0], reply["usage"]
+
+    def cached(usage):
+        return usage["prompt_tokens_details"]["cached_tokens"]
+
+    system = {"role": "system", "content": "Tell the user a story. " * 30}
+    messages = [system]
+    with serve(model) as server:
+        last_prompt = 0
+        for turn in range(4):
+            messages.append({"role": "user", "content": f"What is the capital of France, part {turn}? " * 5})
+            choice, usage = chat(server, messages)
+            assert choice == chat(cold, messages)[0]
+            assert cached(usage) >= last_prompt - 1
+            last_prompt = usage["prompt_tokens"]
+            messages.append({"role": "assistant", "content": choice["message"]["content"]})
+
+        other = [system, {"role": "user", "content": "Hello"}]
+        usage = chat(server, other)[1]
+        assert cached(usage) >= usage["prompt_tokens"] - 24
+        assert cached(chat(server, other, cache_salt="another tenant")[1]) == 0
+        server.wait_for_log(r"prompt=\d+ matched=[1-9]\d* restored=\d+ replayed=\d+")
+        assert "France" not in server.log()
+
+
+def test_damaged_and_foreign_entries_are_skipped(tiny_model, tmp_path):
+    prompt = tokens(random.Random(3), 500)
+    flags = ("--cache-dir", tmp_path / "cache")
+    with serve(tiny_model, *flags) as server:
+        answer, _ = complete(server, prompt, max_tokens=4)
+
+    for damage in (lambda data: data[: len(data) // 2], lambda data: data[:-1] + bytes([data[-1] ^ 1])):
+        state = wait_for_file(tmp_path / "cache", "*-484.state")
+        state.write_bytes(damage(state.read_bytes()))
+        with serve(tiny_model, *flags) as server:
+            assert complete(server, prompt, max_tokens=4) == (answer, 0)
+            assert server.log().count("Skipped") == 1
+
+    with serve(make_tiny_model(tmp_path / "other", seed=1), *flags) as server:
+        assert complete(server, prompt)[1] == 0
+        assert server.log().count("other weights") == 1
+    with serve(tiny_model, *flags) as server:
+        assert complete(server, prompt, max_tokens=4) == (answer, 484)

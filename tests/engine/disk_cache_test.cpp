@@ -1,0 +1,208 @@
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <csignal>
+#include <fstream>
+#include <latch>
+
+#include "tests/engine/rig.h"
+
+namespace reprise::testing {
+namespace {
+
+namespace fs = std::filesystem;
+using Catch::Matchers::ContainsSubstring;
+
+// Each rig is one life of a server, on a cache folder that they all share.
+class Restarts {
+public:
+    Restarts() {
+        options.cache_dir = fs::temp_directory_path() / ("reprise-cache-" + std::to_string(std::random_device()()));
+        options.model_identity = "these weights";
+    }
+    ~Restarts() {
+        std::error_code ignored;
+        fs::remove_all(options.cache_dir, ignored);
+    }
+
+    int cached(const Tokens& tokens) { return Rig(sizes, options).run(make_request(tokens, 1))->cached; }
+
+    [[nodiscard]] std::vector<fs::path> files(const std::string& ending = "") const {
+        std::vector<fs::path> found;
+        for (const auto& file : fs::directory_iterator(options.cache_dir)) {
+            if (file.path().string().ends_with(ending)) found.push_back(file.path());
+        }
+        return found;
+    }
+
+    BufferSizes sizes = kSmallHybrid;
+    EngineOptions options = plain_options();
+    std::mt19937_64 random{1};
+    Tokens prompt = random_tokens(random, 6000);
+};
+
+TEST_CASE_METHOD(Restarts, "Prompts, replies and boundaries are warm after a restart") {
+    sizes = GENERATE(kSmallHybrid, kSmallTransformer, kSmallRecurrent);
+    GenerationRequest request = make_request(prompt, 300);
+    request.boundaries = {2500};
+    const Tokens text = Rig(sizes, options).run(request)->text();
+    CHECK(cached(prompt) >= 6000 - kTailTokens);
+    CHECK(cached(text + Tokens{1}) >= 6300 - kMaxLog);
+    CHECK(cached(splice(prompt, 2510, {kVocabulary})) >= 2496);
+
+    request.cache_salt = "another tenant";
+    CHECK(Rig(sizes, options).run(request)->cached == 0);
+    CHECK(fs::status(options.cache_dir).permissions() == fs::perms::owner_all);
+    CHECK(std::ranges::all_of(files(), [](const fs::path& file) {
+        return fs::status(file).permissions() == (fs::perms::owner_read | fs::perms::owner_write);
+    }));
+}
+
+TEST_CASE_METHOD(Restarts, "A later turn writes only its new pages") {
+    cached(prompt);
+    const std::vector<fs::path> old_pages = files(".page");
+    // A file that is written again is replaced, and so loses its link.
+    for (const fs::path& page : old_pages) fs::create_hard_link(page, page.string() + ".link");
+    cached(prompt + random_tokens(random, 2 * kPageTokens));
+    CHECK(std::ranges::all_of(old_pages, [](const fs::path& page) { return fs::hard_link_count(page) == 2; }));
+    CHECK(files(".page").size() == old_pages.size() + 3);
+}
+
+TEST_CASE_METHOD(Restarts, "The unused end of a page does not reach the disk") {
+    cached(splice(prompt, 100, {}));
+    const std::vector<fs::path> partial = files("-84.page");
+    REQUIRE(partial.size() == 1);
+    std::ifstream file(partial[0], std::ios::binary);
+    file.seekg(static_cast<std::streamoff>(entry_file_size((84 - kPageTokens) * sizeof(uint64_t))));
+    CHECK(std::all_of(std::istreambuf_iterator<char>(file), {}, [](char byte) { return byte == 0; }));
+}
+
+TEST_CASE_METHOD(Restarts, "A damaged entry is skipped with one line, and the next best serves") {
+    GenerationRequest request = make_request(prompt, 1);
+    request.boundaries = {3000};
+    Rig(sizes, options).run(request);
+    const fs::path file = files(GENERATE("-5984.state", "-5984.page", "-4096.page")).at(0);
+    switch (const int damage = GENERATE(0, 1, 2, 3)) {
+        case 0: fs::resize_file(file, 0); break;
+        case 1: fs::resize_file(file, fs::file_size(file) - 1); break;
+        default: std::fstream(file, std::ios::in | std::ios::out).seekp(damage == 2 ? 8 : 900).put('x');
+    }
+    const LogCapture log(true);
+    CHECK(cached(prompt) == 3000);
+    CHECK_THAT(log.text(), ContainsSubstring("Skipped the cache entry " + file.string()));
+    CHECK(std::ranges::count(log.text(), '\n') == 1);
+    CHECK(cached(prompt) == 5984);
+}
+
+TEST_CASE_METHOD(Restarts, "Entries of other weights are skipped with one line, and kept") {
+    cached(prompt);
+    options.model_identity = "other weights";
+    {
+        const LogCapture log(true);
+        CHECK(cached(prompt) == 0);
+        CHECK_THAT(log.text(), ContainsSubstring("other weights"));
+        CHECK(std::ranges::count(log.text(), '\n') == 1);
+    }
+    options.model_identity = "these weights";
+    CHECK(cached(prompt) == 5984);
+}
+
+TEST_CASE_METHOD(Restarts, "The folder keeps to its size, and to its own files") {
+    options.cache_dir_size = 400 * kKiB;
+    cached(prompt);
+    std::ofstream(options.cache_dir / "notes.page") << "mine";
+    std::ofstream(files(".state").at(0).string() + ".part-abcdef") << "left by a crash";
+    const Tokens forgotten = random_tokens(random, 6000);
+    cached(forgotten);
+    for (int i = 0; i < 4; ++i) {
+        CHECK(cached(prompt) == 5984);
+        cached(random_tokens(random, 6000));
+    }
+    size_t bytes = 0;
+    for (const fs::path& file : files()) bytes += fs::file_size(file);
+    CHECK(bytes <= options.cache_dir_size + 4);
+    CHECK(files("notes.page").size() == 1);
+    CHECK(files("abcdef").empty());
+    CHECK(cached(forgotten) == 0);
+}
+
+TEST_CASE_METHOD(Restarts, "A full disk fails no request, and leaves nothing behind") {
+    rlimit usual{};
+    getrlimit(RLIMIT_FSIZE, &usual);
+    const rlimit full{100, usual.rlim_max};
+    const auto handler = std::signal(SIGXFSZ, SIG_IGN);
+    const LogCapture log(true);
+    int finished = 0;
+    setrlimit(RLIMIT_FSIZE, &full);
+    {
+        Rig rig(sizes, options);
+        for (int i = 0; i < 3; ++i) finished += rig.run(make_request(prompt, 5))->finish == FinishReason::kLength;
+    }
+    setrlimit(RLIMIT_FSIZE, &usual);
+    std::signal(SIGXFSZ, handler);
+    CHECK(finished == 3);
+    CHECK(files().empty());
+    CHECK(std::ranges::count(log.text(), '\n') == 1);
+}
+
+TEST_CASE_METHOD(Restarts, "A slow disk keeps to its rate and to the budget, and holds up no request") {
+    options.cache_dir_rate = 1;
+    options.memory = 256 * kKiB;
+    options.cache_ram = GENERATE(160 * kKiB, 256 * kKiB);
+    Rig rig(sizes, options);
+    for (int i = 0; i < 5; ++i) {
+        CHECK(rig.run(make_request(random_tokens(random, 6000), 5))->finish == FinishReason::kLength);
+    }
+    CHECK(files().size() <= 1);
+}
+
+TEST_CASE_METHOD(Restarts, "Streams go on while a prompt is read from disk") {
+    cached(prompt);
+    std::latch slow_disk(1);
+    Rig rig(sizes, options);
+    rig.backend.before_upload = [&] { slow_disk.wait(); };
+    const auto leaver = rig.submit(make_request(prompt, 5));
+    const auto stayer = rig.submit(make_request(prompt, 5));
+    CHECK(rig.run(make_request({1}, 100))->finish == FinishReason::kLength);
+    CHECK(stayer->choices.empty());
+    leaver->generation.reset();
+    rig.step();
+    slow_disk.count_down();
+    rig.finish(*stayer);
+    CHECK(stayer->cached == 5984);
+}
+
+TEST_CASE_METHOD(Restarts, "Edits stay right over many restarts in little memory") {
+    sizes = GENERATE(kSmallHybrid, kSmallTransformer);
+    options.memory = 160 * kKiB;
+    options.cache_ram = 128 * kKiB;
+    options.cache_dir_size = 600 * kKiB;
+    std::vector<Tokens> texts = {random_tokens(random, 500)};
+    int warm_starts = 0;
+    for (int life = 0; life < 40; ++life) {
+        Rig rig(sizes, options);
+        std::vector<std::shared_ptr<Client>> clients(6);
+        for (auto& client : clients) {
+            const Tokens& old = texts[texts.size() - 1 - random() % std::min<size_t>(texts.size(), 8)];
+            const size_t kept = random() % 2 == 0 && old.size() < 2000 ? old.size() : random() % old.size();
+            client = rig.submit(make_request(splice(old, kept, random_tokens(random, 100)), 40));
+        }
+        rig.drain();
+        warm_starts += clients[0]->cached > 0;
+        for (const auto& client : clients) texts.push_back(client->text());
+    }
+    CHECK(warm_starts > 10);
+}
+
+TEST_CASE_METHOD(Restarts, "A cache folder that cannot be used is explained") {
+    std::ofstream(options.cache_dir) << "a file";
+    CHECK_THROWS_WITH(cached(prompt), ContainsSubstring("Cannot use --cache-dir"));
+    options.cache_ram = 0;
+    CHECK_THROWS_WITH(cached(prompt), ContainsSubstring("--cache-ram 0"));
+}
+
+}  // namespace
+}  // namespace reprise::testing
