@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 #include <stdexcept>
+#include <utility>
 
 #include "backends/weights/blocks.h"
 
@@ -65,8 +66,23 @@ float sum_of(Values values) {
     return sum;
 }
 
+// The least and the greatest of a multiple of four values. Unlike std::minmax, it has no branches to mispredict.
+std::pair<float, float> range_of(Values values) {
+    std::array<float, 4> low{values[0], values[1], values[2], values[3]};
+    std::array<float, 4> high = low;
+    for (size_t i = 4; i < values.size(); i += 4) {
+#pragma GCC unroll 1
+        for (size_t lane = 0; lane < 4; ++lane) {
+            const float x = values[i + lane];
+            low[lane] = std::min(low[lane], x);
+            high[lane] = std::max(high[lane], x);
+        }
+    }
+    return {std::ranges::min(low), std::ranges::max(high)};
+}
+
 float largest_magnitude(Values values) {
-    const auto [lowest, highest] = std::ranges::minmax(values);
+    const auto [lowest, highest] = range_of(values);
     return -lowest > highest ? lowest : highest;
 }
 
@@ -100,7 +116,7 @@ float fit_scale(Values values, Codes codes) {
 Line fit_line(Values values, Codes codes, float offset_limit) {
     constexpr PerTrial kRaiseBottom = {0, 0.3F, 0, 0.3F, -0.25F, 0.3F, 0.55F, -0.25F};
     constexpr PerTrial kLowerTop = {0, 0, 0.3F, 0.3F, 0.3F, -0.25F, 0.55F, -0.25F};
-    const auto [lowest, top] = std::ranges::minmax(values);
+    const auto [lowest, top] = range_of(values);
     const float bottom = std::min(lowest, offset_limit);
     const float step = (top - bottom) / codes.highest;
     PerTrial inverse_scales;

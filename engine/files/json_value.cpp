@@ -1,5 +1,6 @@
 #include "engine/files/json_value.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "engine/files/errors.h"
@@ -15,6 +16,11 @@ struct JsonValue::Document {
 JsonValue JsonValue::parse(std::string_view text, const std::string& document_name) {
     if (text.size() > kLargestDocument)
         fail("{} is too large: {} bytes (the limit is {})", document_name, text.size(), kLargestDocument);
+    // A parsed value takes some hundred bytes, however short its text.
+    constexpr ptrdiff_t kMostValues = 1 << 20;
+    if (std::ranges::count_if(text, [](char c) { return c == ',' || c == '[' || c == '{'; }) > kMostValues) {
+        fail("{} is too large: it has over {} values", document_name, kMostValues);
+    }
     JsonValue result;
     try {
         result.document_ = std::make_shared<const Document>(document_name, nlohmann::json::parse(text));
@@ -42,7 +48,7 @@ JsonValue JsonValue::child(const std::string& key, const nlohmann::json* value) 
     JsonValue result;
     result.document_ = document_;
     result.value_ = value == nullptr || value->is_null() ? nullptr : value;
-    result.parent_path_ = key_.empty() ? "" : parent_path_ + key_ + ".";
+    result.parent_path_ = key_.empty() ? "" : parent_path_ + key_.substr(0, 100) + ".";
     result.key_ = key;
     return result;
 }

@@ -197,6 +197,7 @@ FOLDER_FILES = {
     f"a header of {2**63} bytes": ("model.safetensors", struct.pack("<Q", 2**63)),
     "truncated or not safetensors": ("model.safetensors", b"abc"),
     "the header of model.safetensors is not valid JSON": ("model.safetensors", string(b"[" * 100000)),
+    "over 1048576 values": ("model.safetensors", string(b"[" * 2**21)),
     "impossible shape": ("model.safetensors", safetensors(shape=[2**32, 2**32])),
     "should be a whole number": ("model.safetensors", safetensors(shape=[-1])),
     "past the end": ("model.safetensors", safetensors(data_offsets=[2**64 - 8, 8])),
