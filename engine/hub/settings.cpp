@@ -30,7 +30,7 @@ bool flag(Names names) {
 }
 
 fs::path user_home() {
-    if (const std::string home = variable({"HOME"}); !home.empty()) return home;
+    if (std::string home = variable({"HOME"}); !home.empty()) return home;
     const passwd* user = getpwuid(getuid());
     return user != nullptr ? user->pw_dir : ".";
 }
