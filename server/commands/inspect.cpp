@@ -64,6 +64,7 @@ void print_weights(const ModelFile& model) {
 void print_chat(const ModelFile& model) {
     const std::vector<std::string>& tokens = model.tokenizer.tokens;
     std::vector<std::string> stops;
+    stops.reserve(model.chat.stop_tokens.size());
     for (const size_t token : model.chat.stop_tokens) {
         stops.push_back(fmt::format("{} {:?}", token, token < tokens.size() ? tokens[token] : ""));
     }
