@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -85,7 +86,9 @@ struct BackendTraits {
     BufferSizes sizes;
     int max_rows = 0;  // in one step, over all sequences
     bool has_draft_head = false;
-    std::string arithmetic;  // equal on two backends only if their buffers hold the same bits for the same tokens
+    std::string arithmetic;     // equal on two backends only if their buffers hold the same bits for the same tokens
+    bool is_gpu = false;        // reading tokens again is cheap, and the buffers are not in the host's memory
+    bool queues_steps = false;  // it has `launch` and `finish`
 };
 
 // A model compiled for one device. Results never depend on how tokens are split over steps, or on their neighbours.
@@ -102,6 +105,11 @@ public:
 
     // Fills one result for each of the step's sequences.
     virtual void run(const Step& step, std::span<SequenceResult> results) = 0;
+
+    // `run` in two halves, so that a step can be prepared while the one before runs. At most two are unfinished, and
+    // they run and finish in order. What `step` refers to is read only during `launch`.
+    virtual void launch(const Step& /*step*/) { throw std::logic_error("this backend does not queue steps"); }
+    virtual void finish(std::span<SequenceResult> /*results*/) { throw std::logic_error("no step was launched"); }
 
     // Any thread may move a whole buffer in or out, while no step writes what is moved. Of a page, only the first
     // `tokens` positions are read and the rest come out as zeros: they may be in use, or left by another tenant.
