@@ -1,0 +1,66 @@
+// What the host tells the kernels about a step. Like every header in this folder, it is C++, CUDA and GLSL at once:
+// structs hold only scalars, addresses first, and are a multiple of 8 bytes long.
+#ifndef REPRISE_GPU_STEP_H
+#define REPRISE_GPU_STEP_H
+
+#ifdef __cplusplus
+#include <cstdint>
+namespace reprise::gpu {
+using Address = uint64_t;
+using uint = uint32_t;
+#endif
+
+// A step is a few passes: its inputs, each depth of drafts, the model, and each tile of logits. A pass's launches are
+// recorded for a bucket, which is a most number of rows, and find the rest at a fixed address, here.
+struct Pass {
+    Address rows;       // RowInfo[row_count]
+    Address sequences;  // SequenceInfo[sequence_count]
+    Address copies;     // CopyInfo[copy_count], made first
+    Address samples;    // what Sampler::describe() returned for the rows
+    int row_count;
+    int sequence_count;
+    int copy_count;
+    int unused;
+};
+
+// The rows of a sequence are neighbours, in order of position.
+struct RowInfo {
+    Address token;  // int
+    // Address[]. A layer's slice of a page holds, for each KV head, keys and then values, as f16 [token][dimension].
+    // Positions that are not yet written may hold anything, NaN included.
+    Address pages;
+    int position;
+    int sequence;
+};
+
+// A recurrence takes `replayed` steps from records and then `rows` steps from rows, and logs its last `logged`.
+struct SequenceInfo {
+    Address state;    // 0 stands for zeros
+    Address replay;   // Address[replayed]
+    Address records;  // Address[logged]
+    Address saves;    // SaveInfo[save_count]
+    int first_row;
+    int rows;
+    int replayed;
+    int logged;
+    int save_count;
+    int unused;
+};
+
+struct SaveInfo {
+    Address state;
+    int steps;  // taken before it is written
+    int unused;
+};
+
+struct CopyInfo {
+    Address from;
+    Address to;
+    int vectors;  // of 16 bytes
+    int unused;
+};
+
+#ifdef __cplusplus
+}  // namespace reprise::gpu
+#endif
+#endif

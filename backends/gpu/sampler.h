@@ -1,0 +1,47 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "backends/gpu/device.h"
+#include "backends/gpu/step_inputs.h"
+#include "sampling/params.h"
+
+namespace reprise::gpu {
+
+// What to make of one row of logits.
+struct SampleRequest {
+    const SamplingParams* params = nullptr;
+    // All tokens before the one to choose, in two pieces. The second is on the device, which may have drafted it.
+    std::span<const Token> earlier;
+    Address latest = 0;
+    int latest_count = 0;
+    int prompt_length = 0;
+    const uint32_t* mask = nullptr;
+    std::optional<Token> given;  // score this token instead of drawing one
+    bool logprobs = false;
+    Address token_out = 0;  // if set, the token is also written there: a valid one, even if the row fails
+};
+
+// Turns tiles of logits into tokens on the device. Results are written straight to host memory.
+class Sampler {
+public:
+    // A step has at most `max_results` rows of logits, in tiles of at most `tile_rows`.
+    Sampler(Device& device, int vocab, int tile_rows, int max_results);
+
+    static size_t bytes_for(int vocab, int tile_rows);
+
+    // Appends the launches for a pass of at most `bucket` rows. Logits are f32 [row][stride_of(vocab)], with anything
+    // in the padding, and may be overwritten.
+    void lower(Address pass, int bucket, Address logits, std::vector<Launch>& launches) const;
+
+    // Returns Pass::samples for one tile, whose results are numbered from `first_result` on.
+    Address describe(std::span<const SampleRequest> requests, int first_result, StepInputs& inputs);
+
+    // After the wait. False if a logit was NaN or infinitely large, or if no token was allowed.
+    bool read(int result, const SampleRequest& request, TokenChoice& choice) const;
+};
+
+}  // namespace reprise::gpu

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "backends/gpu/device.h"
+
+namespace reprise {
+
+// Throws one line that says why there are none: no support in this build, no loader, or no driver.
+std::vector<gpu::DeviceInfo> list_vulkan_devices();
+
+std::unique_ptr<gpu::Device> open_vulkan_device(int index);
+
+}  // namespace reprise
