@@ -18,7 +18,7 @@ namespace {
 constexpr int kPieceCols = 512;
 // From this many whole tiles on, unpacking a piece once is cheaper than unpacking it in each.
 constexpr int kStagingTiles = 3;
-constexpr int kPrefetchBytes = 4096;
+constexpr int kPrefetchBytes = 6144;
 
 // The code for one weight type.
 struct TileKernels {
