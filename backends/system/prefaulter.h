@@ -1,0 +1,37 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstddef>
+#include <deque>
+#include <mutex>
+#include <span>
+#include <thread>
+
+namespace reprise {
+
+// Makes the system back fresh memory ahead of its use, on a thread that runs only when a core has nothing else to do.
+// On a virtual machine, the first write to a checkpoint can otherwise cost more than the tokens that it saves.
+class Prefaulter {
+public:
+    Prefaulter();
+
+    // The memory may be written meanwhile; its contents do not change.
+    void add(std::span<std::byte> memory);
+    // Stops backing the memory that ends at `end`.
+    void forget(const std::byte* end);
+
+    // A page fault cannot be interrupted, so none is started while the caller is busy, or soon after.
+    void set_busy(bool busy) { changes_.store((changes_.load() | 1) + (busy ? 2 : 1)); }
+
+private:
+    void work(const std::stop_token& stop);
+
+    std::mutex mutex_;
+    std::condition_variable_any wake_;
+    std::deque<std::span<std::byte>> queue_;
+    std::atomic<unsigned> changes_{0};  // odd while busy
+    std::jthread thread_;
+};
+
+}  // namespace reprise
