@@ -100,6 +100,8 @@ public:
 
     // Called once, before anything else: ids below `count` become valid. Memory is taken as buffers are first written.
     virtual void reserve(Pool pool, int count) = 0;
+    // A hint that a buffer will soon be written, so that its memory may be taken while there is time.
+    virtual void prepare(Pool /*pool*/, BufferId /*id*/) {}
     // Gives a buffer's memory back to the system. Its id stays valid, and its contents are lost.
     virtual void release(Pool pool, BufferId id) = 0;
 

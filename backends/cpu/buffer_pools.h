@@ -4,6 +4,7 @@
 
 #include "backends/backend.h"
 #include "backends/system/mapped_memory.h"
+#include "backends/system/prefaulter.h"
 
 namespace reprise::cpu {
 
@@ -20,10 +21,15 @@ public:
         area.memory = MappedMemory(area.stride * (count + 1), huge ? PageSize::kHuge : PageSize::kSmall);
     }
 
-    void release(Pool pool, BufferId id) const {
+    void prepare(Pool pool, BufferId id) { prefaulter_.add({at<std::byte>(pool, id), sizes_.of(pool)}); }
+
+    void release(Pool pool, BufferId id) {
+        prefaulter_.forget(at<std::byte>(pool, id) + sizes_.of(pool));
         const Area& area = areas_[static_cast<size_t>(pool)];
         area.memory.release(area.stride * (id + 1), area.stride);
     }
+
+    [[nodiscard]] Prefaulter::Pause pause_preparing() { return Prefaulter::Pause(prefaulter_); }
 
     template <class T = float>
     [[nodiscard]] T* at(Pool pool, BufferId id) const {
@@ -39,6 +45,7 @@ private:
 
     BufferSizes sizes_;
     std::array<Area, 3> areas_;
+    Prefaulter prefaulter_;
 };
 
 }  // namespace reprise::cpu

@@ -61,6 +61,7 @@ public:
 
     [[nodiscard]] const BackendTraits& traits() const override { return traits_; }
     void reserve(Pool pool, int count) override { pools_.reserve(pool, count); }
+    void prepare(Pool pool, BufferId id) override { pools_.prepare(pool, id); }
     void release(Pool pool, BufferId id) override { pools_.release(pool, id); }
 
     void download(Pool pool, BufferId id, int tokens, std::span<std::byte> bytes) const override {
@@ -74,6 +75,7 @@ public:
     }
 
     void run(const Step& step, std::span<SequenceResult> results) override {
+        const Prefaulter::Pause pause = pools_.pause_preparing();
         batch_.assign(step.sequences);
         if (batch_.size() > kMaxRows) throw std::logic_error("a step has more rows than the backend takes");
         for (const PageCopy& copy : step.page_copies) {

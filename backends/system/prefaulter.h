@@ -21,8 +21,16 @@ public:
     // Stops backing the memory that ends at `end`.
     void forget(const std::byte* end);
 
-    // A page fault cannot be interrupted, so none is started while the caller is busy, or soon after.
-    void set_busy(bool busy) { changes_.store((changes_.load() | 1) + (busy ? 2 : 1)); }
+    // A page fault cannot be interrupted, so none is started during a pause, or soon after one.
+    class Pause {
+    public:
+        explicit Pause(Prefaulter& owner) : owner_(owner) { ++owner_.changes_; }
+        Pause(const Pause&) = delete;
+        ~Pause() { ++owner_.changes_; }
+
+    private:
+        Prefaulter& owner_;
+    };
 
 private:
     void work(const std::stop_token& stop);
@@ -30,7 +38,7 @@ private:
     std::mutex mutex_;
     std::condition_variable_any wake_;
     std::deque<std::span<std::byte>> queue_;
-    std::atomic<unsigned> changes_{0};  // odd while busy
+    std::atomic<unsigned> changes_{0};  // odd during a pause
     std::jthread thread_;
 };
 

@@ -7,6 +7,9 @@ namespace {
 
 constexpr std::array kPools = {Pool::kPage, Pool::kRecord, Pool::kState};
 constexpr size_t kMaxBuffers = size_t{1} << 24;
+constexpr size_t kStockStates = 20;
+constexpr size_t kStockOthers = 64;
+constexpr size_t kMostStockBytes = size_t{512} << 20;
 
 }  // namespace
 
@@ -41,16 +44,37 @@ Buffer BufferPools::take(Pool pool, Use use) {
         from.warm.pop_back();
         return {this, pool, id, use};
     }
+    Buffer buffer(this, pool, take_fresh(pool), use);
+    release_down_to(std::min(memory_, peak_running_bytes_ + cache_budget_));
+    return buffer;
+}
+
+BufferId BufferPools::take_fresh(Pool pool) {
+    Shelf& from = shelf(pool);
     if (from.released.empty()) {
-        if (from.references.size() == from.capacity) return {};
+        if (from.references.size() == from.capacity) return kNoBuffer;
         from.released.push_back(static_cast<BufferId>(from.references.size()));
         from.references.emplace_back();
     }
-    Buffer buffer(this, pool, from.released.back(), use);
+    const BufferId id = from.released.back();
     from.released.pop_back();
-    resident_bytes_ += size;
-    release_down_to(std::min(memory_, peak_running_bytes_ + cache_budget_));
-    return buffer;
+    resident_bytes_ += sizes().of(pool);
+    return id;
+}
+
+void BufferPools::stock_up() {
+    for (const Pool pool : kPools) {
+        const size_t size = sizes().of(pool);
+        if (size == 0) continue;
+        std::deque<BufferId>& warm = shelf(pool).warm;
+        const size_t wanted = std::min(pool == Pool::kState ? kStockStates : kStockOthers, kMostStockBytes / size);
+        while (warm.size() < wanted && resident_bytes_ + size <= cache_budget_) {
+            const BufferId id = take_fresh(pool);
+            if (id == kNoBuffer) break;
+            backend_.prepare(pool, id);
+            warm.push_front(id);
+        }
+    }
 }
 
 void BufferPools::release_down_to(size_t bytes) {

@@ -63,6 +63,9 @@ public:
     // Empty if memory is full.
     Buffer take(Pool pool, Use use);
 
+    // Warms enough free buffers for a prompt of a few thousand tokens, as far as the budget has room.
+    void stock_up();
+
     [[nodiscard]] const BufferSizes& sizes() const { return sizes_; }
     [[nodiscard]] size_t memory() const { return memory_; }
     [[nodiscard]] size_t running_bytes() const { return running_bytes_; }
@@ -84,6 +87,7 @@ private:
     };
 
     Shelf& shelf(Pool pool) { return shelves_[static_cast<size_t>(pool)]; }
+    BufferId take_fresh(Pool pool);
     void add_reference(const Buffer& buffer);
     void drop_reference(const Buffer& buffer);
     void release_down_to(size_t bytes);

@@ -35,6 +35,7 @@ public:
     Buffer take_checkpoint(CheckpointKind kind, int gap);
     // Evicts down to the budget. False if what is held outside the tree exceeds it.
     bool trim();
+    void stock_up() { pools_.stock_up(); }
 
 private:
     bool evict_below(double worth);

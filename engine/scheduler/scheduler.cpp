@@ -44,7 +44,10 @@ bool Scheduler::step() {
     slots_.trim_cache();
 
     std::vector<StepEntry> entries = plan();
-    if (entries.empty()) return false;
+    if (entries.empty()) {
+        cache_.stock_up();
+        return false;
+    }
     run(entries);
     for (size_t i = 0; i < entries.size(); ++i) commit(std::move(entries[i]), results_[i]);
     slots_.trim_cache();

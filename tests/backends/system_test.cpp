@@ -1,3 +1,4 @@
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -7,6 +8,8 @@
 #include <stdexcept>
 
 #include "backends/cpu/thread_pool.h"
+#include "backends/system/mapped_memory.h"
+#include "backends/system/prefaulter.h"
 #include "backends/system/resources.h"
 
 namespace reprise::test {
@@ -52,6 +55,21 @@ TEST_CASE("control groups cap cores and memory") {
     }
     CHECK(usable_cores(root.path) == 1);
     CHECK(available_memory(root.path) == 4000);
+}
+
+TEST_CASE("the prefaulter backs memory without changing it") {
+    const size_t bytes = 1000 * system_page_bytes();
+    const MappedMemory memory(bytes);
+    *memory.at<char>() = 'x';
+    Prefaulter prefaulter;
+    prefaulter.add({memory.at(), bytes});
+    std::vector<unsigned char> resident(1000);
+    for (int wait = 0; wait < 6000 && std::ranges::count(resident, 0) > 0; ++wait) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(10));
+        REQUIRE(mincore(memory.at(), bytes, resident.data()) == 0);
+    }
+    CHECK(std::ranges::count(resident, 0) == 0);
+    CHECK(std::string(memory.at<char>()) == "x");
 }
 
 TEST_CASE("the thread pool runs each task once, passes on errors, and sleeps when idle") {

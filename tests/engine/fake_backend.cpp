@@ -53,6 +53,11 @@ void FakeBackend::reserve(Pool pool, int count) {
     reserved_[static_cast<size_t>(pool)] = count;
 }
 
+void FakeBackend::prepare(Pool pool, BufferId id) {
+    const std::scoped_lock lock(mutex_);
+    memory_[static_cast<size_t>(pool)].try_emplace(id);
+}
+
 void FakeBackend::release(Pool pool, BufferId id) {
     const std::scoped_lock lock(mutex_);
     memory_[static_cast<size_t>(pool)].erase(id);

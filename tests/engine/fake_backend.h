@@ -46,6 +46,7 @@ public:
 
     [[nodiscard]] const BackendTraits& traits() const override { return traits_; }
     void reserve(Pool pool, int count) override;
+    void prepare(Pool pool, BufferId id) override;
     void release(Pool pool, BufferId id) override;
     void run(const Step& step, std::span<SequenceResult> results) override;
     void download(Pool pool, BufferId id, int tokens, std::span<std::byte> bytes) const override;

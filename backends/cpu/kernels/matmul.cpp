@@ -17,7 +17,7 @@ namespace {
 // Several tiles take a panel in pieces of this many columns, which stay in the first-level cache.
 constexpr int kPieceCols = 512;
 // From this many whole tiles on, unpacking a piece once is cheaper than unpacking it in each.
-constexpr int kStagingTiles = 3;
+constexpr int kStagingTiles = kHasVnni ? 3 : 2;
 constexpr int kPrefetchBytes = 6144;
 
 // The code for one weight type.
