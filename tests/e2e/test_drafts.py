@@ -6,8 +6,8 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-
 from models import make_tiny_model
+
 from server import run_reprise, serve
 
 CONTEXT = 400
