@@ -59,7 +59,7 @@ void DiskCache::save(const CacheKey& key, std::span<const Buffer> pages, std::sp
         size_t new_bytes = job->written_bytes;
         for (const DiskEntry& entry : entries) {
             all_bytes += entry_file_size(cache_.sizes().of(entry.pool));
-            if (folder_.contains(entry)) continue;
+            if (pending_.contains(entry) || folder_.contains(entry)) continue;
             new_bytes += cache_.sizes().of(entry.pool);
             const Buffer& buffer = entry.pool == Pool::kState ? landmark.state : pages[page_index(entry)];
             missing.push_back({entry, buffer.as(Use::kCached)});
@@ -73,6 +73,7 @@ void DiskCache::save(const CacheKey& key, std::span<const Buffer> pages, std::sp
     }
     if (job->used.empty()) return;
     std::ranges::reverse(job->used);
+    for (const auto& transfer : job->transfers) pending_.insert(transfer.entry);
     pending_bytes_ += job->written_bytes;
     start(job, writer_, &DiskCache::write);
 }
@@ -164,6 +165,7 @@ bool DiskCache::read(DiskJob& job) {
 void DiskCache::collect() {
     std::erase_if(jobs_, [&](const std::shared_ptr<DiskJob>& job) {
         if (!job->done) return false;
+        for (const auto& transfer : job->transfers) pending_.erase(transfer.entry);
         pending_bytes_ -= job->written_bytes;
         return true;
     });

@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <vector>
 
 #include "engine/cache/cache.h"
@@ -64,6 +65,7 @@ private:
     DiskFolder folder_;
     std::function<void()> wake_;
     std::vector<std::shared_ptr<DiskJob>> jobs_;
+    std::set<DiskEntry> pending_;  // in jobs that write
     size_t pending_bytes_ = 0;
 
     double bytes_per_second_;

@@ -71,6 +71,17 @@ TEST_CASE_METHOD(Restarts, "A later turn writes only its new pages") {
     CHECK(files(".page").size() == old_pages.size() + 3);
 }
 
+TEST_CASE_METHOD(Restarts, "Pages that wait to be written count once, however many requests share them") {
+    options.cache_dir_rate = 1;
+    options.cache_ram = 400 * kKiB;
+    std::vector<Tokens> prompts;
+    {
+        Rig rig(sizes, options);
+        for (int i = 0; i < 6; ++i) rig.run(make_request(prompts.emplace_back(prompt + random_tokens(random, 100)), 1));
+    }
+    for (const Tokens& tokens : prompts) CHECK(cached(tokens) == 6100 - kTailTokens);
+}
+
 TEST_CASE_METHOD(Restarts, "The unused end of a page does not reach the disk") {
     cached(splice(prompt, 100, {}));
     const std::vector<fs::path> partial = files("-84.page");
