@@ -126,7 +126,7 @@ Rig::Rig(BufferSizes sizes, const EngineOptions& options, int max_rows, bool has
       scheduler(backend, options, *inbox, [this] { return backend.now; }),
       has_disk_(!options.cache_dir.empty()) {}
 
-std::shared_ptr<Client> Rig::submit(GenerationRequest request) {
+std::shared_ptr<Client> Rig::submit(const GenerationRequest& request) {
     auto client = std::make_shared<Client>(request, inbox->submit(request, backend.now));
     clients_.push_back(client);
     return client;
@@ -157,8 +157,8 @@ void Rig::drain() {
     while (!clients_.empty()) finish(*std::shared_ptr(clients_.front()));
 }
 
-std::shared_ptr<Client> Rig::run(GenerationRequest request) {
-    std::shared_ptr<Client> client = submit(std::move(request));
+std::shared_ptr<Client> Rig::run(const GenerationRequest& request) {
+    std::shared_ptr<Client> client = submit(request);
     finish(*client);
     return client;
 }

@@ -49,13 +49,13 @@ class Rig {
 public:
     Rig(BufferSizes sizes, const EngineOptions& options, int max_rows = 512, bool has_draft_head = false);
 
-    std::shared_ptr<Client> submit(GenerationRequest request);
+    std::shared_ptr<Client> submit(const GenerationRequest& request);
     // Runs a step, audits the memory, and lets the clients read. False if the scheduler was idle.
     bool step();
     void finish(const Client& client);
     void drain();
     // Submits a request and runs until it ends.
-    std::shared_ptr<Client> run(GenerationRequest request);
+    std::shared_ptr<Client> run(const GenerationRequest& request);
     [[nodiscard]] double milliseconds() const;
 
     FakeBackend backend;

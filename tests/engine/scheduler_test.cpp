@@ -195,8 +195,8 @@ TEST_CASE("Two slots and a queue of four accept exactly six") {
     options.slots = 2;
     options.queue = 4;
     Engine engine(std::make_unique<FakeBackend>(kQwen800M), options);
-    std::vector<std::unique_ptr<Generation>> accepted;
-    for (int i = 0; i < 6; ++i) accepted.push_back(engine.submit(make_request({1}, 10000)));
+    std::vector<std::unique_ptr<Generation>> accepted(6);
+    for (auto& generation : accepted) generation = engine.submit(make_request({1}, 10000));
     for (int i = 0; i < 14; ++i) CHECK_THROWS_AS(engine.submit(make_request({1}, 10000)), QueueFull);
     accepted.pop_back();
     Client client{make_request({2}, 1000)};

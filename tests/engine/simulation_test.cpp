@@ -80,7 +80,7 @@ private:
     }
 
     Tokens random_prompt() {
-        const Tokens fresh = random_tokens(random_, 1 + below(pick({3, 40, 300})));
+        Tokens fresh = random_tokens(random_, 1 + below(pick({3, 40, 300})));
         if (texts_.empty() || one_in(6)) return fresh;
         const Tokens& old = texts_[texts_.size() - 1 - below(std::min<size_t>(texts_.size(), pick({1, 12})))];
         const size_t near_end = old.size() - below(std::min<size_t>(old.size(), 20));
