@@ -15,9 +15,12 @@ dependencies:
   - libcurl
   - libhwy=1.4
   - libutf8proc
+  - libvulkan-headers
+  - libvulkan-loader
   - nlohmann_json=3.12
   - openssl
   - pcre2
+  - shaderc
   - spdlog=1.17
   - tomlplusplus=3
   - xxhash

@@ -11,6 +11,21 @@ foreach(name sampling backends engine config server)
     endif()
 endforeach()
 
+# The backends' suite again on lavapipe, which is Vulkan on the CPU, at three subgroup sizes and with validation.
+if(REPRISE_VULKAN)
+    set(tools ${PROJECT_SOURCE_DIR}/.conda/test)
+    set(lavapipe TEST_DEVICE=vulkan LD_LIBRARY_PATH=${tools}/lib
+        VK_DRIVER_FILES=${tools}/share/vulkan/icd.d/lvp_icd.${CMAKE_SYSTEM_PROCESSOR}.json
+        VK_LAYER_PATH=${tools}/share/vulkan/explicit_layer.d VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation
+        VK_LOADER_DEBUG=error)
+    foreach(lanes 4 8 16)
+        math(EXPR bits "32 * ${lanes}")
+        add_test(NAME vulkan_${lanes} COMMAND test_backends "[device],[gpu]")
+        set_tests_properties(vulkan_${lanes} PROPERTIES ENVIRONMENT "${lavapipe};LP_NATIVE_VECTOR_WIDTH=${bits}"
+            FAIL_REGULAR_EXPRESSION "Validation (Error|Warning);ERROR")
+    endforeach()
+endif()
+
 # Small programs through which the Python tests compare one part with its reference.
 file(GLOB probes CONFIGURE_DEPENDS probes/*.cpp)
 foreach(source ${probes})

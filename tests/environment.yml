@@ -11,6 +11,8 @@ dependencies:
   - openai
   - pytest
   - llama.cpp=*=cpu*
+  - mesa-lavapipe
+  - vulkan-validation-layers
   - clang-22
   - clang-tools=22
   - ruff

@@ -70,6 +70,7 @@ struct Launch {
     alignas(8) std::array<std::byte, kMaxParamBytes> params{};
     // It needs nothing from the launch before it, so the two may run at once. The next without this waits for both.
     bool overlaps = false;
+    size_t bytes = 0;  // of the weights that it reads, for reports of bandwidth
 };
 
 // Launches in a form that the device can run again and again.

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <memory>
+
+#include "backends/gpu/device.h"
+
+namespace reprise::test {
+
+// The device that TEST_DEVICE names, or null for the CPU. Tests tagged [device] run on either, and those tagged [gpu]
+// need one. It is shared, so that kernels are compiled once.
+std::shared_ptr<gpu::Device> gpu_device();
+
+}  // namespace reprise::test
