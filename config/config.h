@@ -20,6 +20,8 @@ struct Config {
     std::string model;
     std::string quantize;
     std::string backend = "auto";
+    std::optional<int> device;
+    bool exact = false;
     int threads = 0;  // 0: the cores that this process may use
 
     std::string host = "127.0.0.1";

@@ -25,6 +25,11 @@ constexpr CommandName kCommands[] = {
 void add_flag(CLI::App& command, const Option& option, Settings& settings) {
     const std::string flag = "--" + option.name;
     const auto note = [&settings, &option, flag](const std::string& text) { settings[option.name] = {text, flag}; };
+    if (option.value.placeholder.empty()) {
+        const auto note_count = [note](int64_t count) { note(count > 0 ? "true" : "false"); };
+        command.add_flag_function(flag, note_count, option.help)->take_last();
+        return;
+    }
     const bool is_model = option.name == "model";
     CLI::Option* added = command.add_option_function<std::string>(is_model ? "-m," + flag : flag, note, option.help);
     added->type_name(option.value.placeholder);

@@ -94,13 +94,15 @@ OptionValue choice(std::string Config::* field, const std::vector<std::string>& 
     return {placeholder, store};
 }
 
-OptionValue backend() {
-    OptionValue value = choice(&Config::backend, {"auto", "cpu"});
-    value.store = [store_choice = value.store](Config& config, const std::string& text) {
-        if (text == "cuda" || text == "vulkan") throw ConfigError("the " + text + " backend is not in this build");
-        store_choice(config, text);
+OptionValue toggle(bool Config::* field) {
+    const auto store = [=](Config& config, const std::string& text) {
+        const std::string word = lower_case(text);
+        config.*field = word == "true" || word == "1" || word == "on" || word == "yes";
+        if (!(config.*field) && word != "false" && word != "0" && word != "off" && word != "no") {
+            expected("true or false", text);
+        }
     };
-    return value;
+    return {"", store};
 }
 
 // Names to compare with a header: in lower case, and without the slash that ends a copied address.
@@ -138,7 +140,18 @@ std::vector<Option> declare_options() {
          {kServe, kBench, kInspect},
          word(&Config::quantize, "TYPE"),
          "Quantise a folder's weights at load, to Q8_0 or Q4_K_M for example. Default: keep their precision."},
-        {"backend", {kServe, kBench}, backend(), "Where the model runs." + by_default(preset.backend)},
+        {"backend",
+         {kServe, kBench},
+         choice(&Config::backend, {"auto", "cpu", "cuda", "vulkan"}),
+         "Where the model runs. Default: auto, a discrete GPU on which it fits, or else the CPU."},
+        {"device",
+         {kServe, kBench},
+         integer(&Config::device, 0, 255),
+         "Which of the backend's GPUs to use, from 0. Default: the one with the most free memory."},
+        {"exact",
+         {kServe, kBench},
+         toggle(&Config::exact),
+         "On a GPU, give the same answer in any batch, at some cost in speed. The CPU always does."},
         {"threads",
          {kServe, kBench},
          integer(&Config::threads, 0, 1024),

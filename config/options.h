@@ -12,7 +12,7 @@ namespace reprise {
 
 // How an option's text becomes a field of Config.
 struct OptionValue {
-    std::string placeholder;                                 // for --help
+    std::string placeholder;                                 // for --help; empty for a flag that takes no value
     std::function<void(Config&, const std::string&)> store;  // throws ConfigError, saying what was expected
     bool list = false;                                       // items are separated by commas
 };

@@ -22,7 +22,7 @@ std::string to_json(const toml::node& node) {
 // The value as it would be typed after its flag.
 std::string flag_text(const toml::node& node, bool list, const std::string& source) {
     if (node.is_string()) return node.as_string()->get();
-    if (node.is_number()) return to_json(node);
+    if (node.is_number() || node.is_boolean()) return to_json(node);
     if (!list || !node.is_array()) throw ConfigError(source + ": expected a string or a number");
     std::string text;
     for (const toml::node& item : *node.as_array()) text += flag_text(item, false, source) + ",";

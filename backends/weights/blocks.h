@@ -1,14 +1,15 @@
 #pragma once
 
-#include <hwy/base.h>
-
 #include <array>
+#include <cstddef>
 #include <cstdint>
+
+#include "backends/weights/half.h"
 
 // The block layouts of GGUF's quantised types. A value is scale * code, plus or minus an offset.
 namespace reprise::blocks {
 
-using Half = hwy::float16_t;
+using Half = Float16;
 template <size_t N>
 using Bytes = std::array<uint8_t, N>;
 

@@ -1,5 +1,6 @@
 #include "backends/weights/dequantize.h"
 
+#include <cstring>
 #include <stdexcept>
 
 #include "backends/weights/blocks.h"
@@ -8,7 +9,6 @@ namespace reprise {
 namespace {
 
 using namespace blocks;
-using hwy::F32FromF16;
 
 int nibble(const Bytes<16>& low, int i) {
     return (low[i % 16] >> (i / 16 * 4)) & 15;
@@ -23,14 +23,14 @@ int small_code(const Block& block, int i) {
 
 template <class Block>
 void decode_centred(const Block& block, int centre, float* out) {
-    const float scale = F32FromF16(block.scale);
+    const float scale = widen(block.scale);
     for (int i = 0; i < 32; ++i) out[i] = scale * static_cast<float>(small_code(block, i) - centre);
 }
 
 template <class Block>
 void decode_with_offset(const Block& block, float* out) {
-    const float scale = F32FromF16(block.scale);
-    const float offset = F32FromF16(block.offset);
+    const float scale = widen(block.scale);
+    const float offset = widen(block.offset);
     for (int i = 0; i < 32; ++i) out[i] = scale * static_cast<float>(small_code(block, i)) + offset;
 }
 
@@ -40,8 +40,8 @@ void decode_groups(const Block& block, float* out) {
     for (int g = 0; g < 8; ++g) {
         const int scale_code = g < 4 ? bits[g] & 63 : (bits[g + 4] & 15) | (bits[g - 4] >> 6 << 4);
         const int min_code = g < 4 ? bits[g + 4] & 63 : (bits[g + 4] >> 4) | (bits[g] >> 6 << 4);
-        const float scale = F32FromF16(block.scale) * static_cast<float>(scale_code);
-        const float min = F32FromF16(block.min_scale) * static_cast<float>(min_code);
+        const float scale = widen(block.scale) * static_cast<float>(scale_code);
+        const float min = widen(block.min_scale) * static_cast<float>(min_code);
         for (int i = 0; i < 32; ++i) {
             int code = (block.low[g / 2 * 32 + i] >> (g % 2 * 4)) & 15;
             if constexpr (requires { block.high; }) code |= ((block.high[i] >> g) & 1) << 4;
@@ -58,10 +58,10 @@ void decode(float value, float* out) {
     *out = value;
 }
 void decode(Half value, float* out) {
-    *out = F32FromF16(value);
+    *out = widen(value);
 }
-void decode(hwy::bfloat16_t value, float* out) {
-    *out = hwy::F32FromBF16(value);
+void decode(BFloat16 value, float* out) {
+    *out = widen(value);
 }
 void decode(const Q4Zero& block, float* out) {
     decode_centred(block, 8, out);
@@ -82,16 +82,16 @@ void decode(const Q5K& block, float* out) {
     decode_groups(block, out);
 }
 void decode(const Iq4Nl& block, float* out) {
-    decode_levels(block.low, F32FromF16(block.scale), out);
+    decode_levels(block.low, widen(block.scale), out);
 }
 
 void decode(const Q8Zero& block, float* out) {
-    const float scale = F32FromF16(block.scale);
+    const float scale = widen(block.scale);
     for (int i = 0; i < 32; ++i) out[i] = scale * static_cast<float>(block.codes[i]);
 }
 
 void decode(const Q6K& block, float* out) {
-    const float scale = F32FromF16(block.scale);
+    const float scale = widen(block.scale);
     for (int i = 0; i < 256; ++i) {
         const int low = (block.low[Q6K::low_byte(i)] >> Q6K::low_shift(i)) & 15;
         const int high = (block.high[Q6K::high_byte(i)] >> Q6K::high_shift(i)) & 3;
@@ -102,7 +102,7 @@ void decode(const Q6K& block, float* out) {
 void decode(const Iq4Xs& block, float* out) {
     for (int g = 0; g < 8; ++g, out += 32) {
         const int code = ((block.group_low[g / 2] >> (g % 2 * 4)) & 15) | ((block.group_high >> (2 * g)) & 3) << 4;
-        decode_levels(block.low[g], F32FromF16(block.scale) * static_cast<float>(code - 32), out);
+        decode_levels(block.low[g], widen(block.scale) * static_cast<float>(code - 32), out);
     }
 }
 
@@ -112,7 +112,7 @@ void decode_all(std::span<const std::byte> bytes, std::span<float> out) {
     static_assert(sizeof(Block) == info_of(kType).block_bytes);
     for (size_t i = 0; i < out.size() / kValues; ++i) {
         Block block;
-        hwy::CopyBytes<sizeof(Block)>(bytes.data() + i * sizeof(Block), &block);
+        std::memcpy(&block, bytes.data() + i * sizeof(Block), sizeof(Block));
         decode(block, out.data() + i * kValues);
     }
 }
@@ -127,7 +127,7 @@ void dequantize(WeightType type, std::span<const std::byte> blocks, std::span<fl
     switch (type) {
         case kF32: return decode_all<kF32, float>(blocks, out);
         case kF16: return decode_all<kF16, Half>(blocks, out);
-        case kBF16: return decode_all<kBF16, hwy::bfloat16_t>(blocks, out);
+        case kBF16: return decode_all<kBF16, BFloat16>(blocks, out);
         case kQ4_0: return decode_all<kQ4_0, Q4Zero>(blocks, out);
         case kQ4_1: return decode_all<kQ4_1, Q4One>(blocks, out);
         case kQ5_0: return decode_all<kQ5_0, Q5Zero>(blocks, out);

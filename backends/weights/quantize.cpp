@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <limits>
 #include <stdexcept>
 #include <utility>
@@ -12,8 +13,6 @@ namespace reprise {
 namespace {
 
 using namespace blocks;
-using hwy::F16FromF32;
-using hwy::F32FromF16;
 using Values = std::span<const float>;
 
 // The codes that a type has.
@@ -180,13 +179,13 @@ void encode_small(Values values, Codes codes, Block& block) {
     Line line;
     if constexpr (requires { block.offset; }) {
         line = fit_line(values, codes, std::numeric_limits<float>::infinity());
-        block.offset = F16FromF32(line.offset);
-        line.offset = F32FromF16(block.offset);
+        block.offset = to_float16(line.offset);
+        line.offset = widen(block.offset);
     } else {
         line.scale = fit_scale(values, codes);
     }
-    block.scale = F16FromF32(line.scale);
-    line.scale = F32FromF16(block.scale);
+    block.scale = to_float16(line.scale);
+    line.scale = widen(block.scale);
     const auto q = round_to<32>(line, codes, values);
     for (int i = 0; i < 16; ++i) block.low[i] = (q[i] & 15) | (q[i + 16] & 15) << 4;
     if constexpr (requires { block.high; }) {
@@ -212,10 +211,10 @@ void encode_groups(Values values, Codes codes, Block& block) {
     constexpr PerTrial kMinNudge = {0, 1, -1, 0, 1, 0, -1, 2};
     std::array<Line, 8> fits;
     for (size_t g = 0; g < 8; ++g) fits[g] = fit_line(values.subspan(g * 32, 32), codes, 0);
-    block.scale = F16FromF32(std::ranges::max(fits, {}, &Line::scale).scale / kSixBits.highest);
-    block.min_scale = F16FromF32(-std::ranges::min(fits, {}, &Line::offset).offset / kSixBits.highest);
-    const float scale = F32FromF16(block.scale);
-    const float min_scale = F32FromF16(block.min_scale);
+    block.scale = to_float16(std::ranges::max(fits, {}, &Line::scale).scale / kSixBits.highest);
+    block.min_scale = to_float16(-std::ranges::min(fits, {}, &Line::offset).offset / kSixBits.highest);
+    const float scale = widen(block.scale);
+    const float min_scale = widen(block.min_scale);
     for (size_t g = 0; g < 8; ++g) {
         const Values group = values.subspan(g * 32, 32);
         PerTrial scale_codes;
@@ -240,10 +239,10 @@ void encode(Values values, float& out) {
     out = values[0];
 }
 void encode(Values values, Half& out) {
-    out = F16FromF32(values[0]);
+    out = to_float16(values[0]);
 }
-void encode(Values values, hwy::bfloat16_t& out) {
-    out = hwy::BF16FromF32(values[0]);
+void encode(Values values, BFloat16& out) {
+    out = to_bfloat16(values[0]);
 }
 void encode(Values values, Q4Zero& block) {
     encode_small(values, {-8, 7}, block);
@@ -266,8 +265,8 @@ void encode(Values values, Q5K& block) {
 
 // Leaves out -128, which integer kernels cannot negate.
 void encode(Values values, Q8Zero& block) {
-    block.scale = F16FromF32(std::abs(largest_magnitude(values)) / 127);
-    const auto q = round_to<32>({.scale = F32FromF16(block.scale)}, {-127, 127}, values);
+    block.scale = to_float16(std::abs(largest_magnitude(values)) / 127);
+    const auto q = round_to<32>({.scale = widen(block.scale)}, {-127, 127}, values);
     for (int i = 0; i < 32; ++i) block.codes[i] = static_cast<int8_t>(q[i] - 127);
 }
 
@@ -277,8 +276,8 @@ void encode(Values values, Q6K& block) {
     constexpr PerTrial kNudge = {0, 1, -1, 2, -2, 3, -3, 4};
     std::array<float, 16> fits;
     for (size_t g = 0; g < 16; ++g) fits[g] = fit_scale(values.subspan(g * 16, 16), kCodes);
-    block.scale = F16FromF32(largest_magnitude(fits) / kScaleCodes.lowest);
-    const float scale = F32FromF16(block.scale);
+    block.scale = to_float16(largest_magnitude(fits) / kScaleCodes.lowest);
+    const float scale = widen(block.scale);
     for (size_t g = 0; g < 16; ++g) {
         const Values group = values.subspan(g * 16, 16);
         PerTrial scale_codes;
@@ -304,7 +303,7 @@ void encode_all(Values values, std::span<std::byte> out) {
     for (size_t i = 0; i < values.size() / kValues; ++i) {
         Block block{};
         encode(values.subspan(i * kValues, kValues), block);
-        hwy::CopyBytes<sizeof(Block)>(&block, out.data() + i * sizeof(Block));
+        std::memcpy(out.data() + i * sizeof(Block), &block, sizeof(Block));
     }
 }
 
@@ -318,7 +317,7 @@ void quantize(WeightType type, std::span<const float> values, std::span<std::byt
     switch (type) {
         case kF32: return encode_all<kF32, float>(values, blocks);
         case kF16: return encode_all<kF16, Half>(values, blocks);
-        case kBF16: return encode_all<kBF16, hwy::bfloat16_t>(values, blocks);
+        case kBF16: return encode_all<kBF16, BFloat16>(values, blocks);
         case kQ4_0: return encode_all<kQ4_0, Q4Zero>(values, blocks);
         case kQ4_1: return encode_all<kQ4_1, Q4One>(values, blocks);
         case kQ5_0: return encode_all<kQ5_0, Q5Zero>(values, blocks);

@@ -76,13 +76,22 @@ TEST_CASE("lists may be repeated, joined by commas, or TOML arrays") {
     CHECK(resolve_config({"bench", "m", "--streams", "2,4"}, {})->bench_streams == std::vector{2, 4});
 }
 
+TEST_CASE("a switch needs no value, and takes one from a variable or the file") {
+    CHECK_FALSE(serve_with({}).exact);
+    CHECK(resolve_config({"serve", "--exact", "model.gguf"}, {})->exact);
+    CHECK(serve_with({}, {{"REPRISE_EXACT", "1"}}).exact);
+    CHECK(serve_with_file("exact = true").exact);
+    CHECK_FALSE(serve_with({"--exact=false"}, {{"REPRISE_EXACT", "true"}}).exact);
+    CHECK_THROWS_WITH(serve_with({}, {{"REPRISE_EXACT", "maybe"}}), ContainsSubstring("true or false"));
+}
+
 TEST_CASE("a bad value is named with its source") {
     const Arguments bad_flags[] = {{"--port", "65536"}, {"--slots", "0"},  {"--threads", "2x"},
                                    {"--draft", "on"},   {"--api-key", ""}, {"--allow-origin", "example.com"},
                                    {"--prot", "1"},     {"--streams", "2"}};
     for (const Arguments& flags : bad_flags) CHECK_THROWS_WITH(serve_with(flags), ContainsSubstring(flags[0]));
     CHECK_THROWS_WITH(serve_with({"stray"}), ContainsSubstring("stray"));
-    CHECK_THROWS_WITH(serve_with({"--backend", "cuda"}), ContainsSubstring("not in this build"));
+    CHECK_THROWS_WITH(serve_with({"--backend", "metal"}), ContainsSubstring("auto|cpu|cuda|vulkan"));
     CHECK_THROWS_WITH(serve_with({}, {{"REPRISE_SLOTS", "many"}}), ContainsSubstring("REPRISE_SLOTS"));
     CHECK(serve_with({}, {{"REPRISE_SLOT", "2"}, {"PATH", "/"}}).unknown_variables == Arguments{"REPRISE_SLOT"});
 }

@@ -1,0 +1,51 @@
+#include "engine/device_choice.h"
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <vector>
+
+namespace reprise {
+namespace {
+
+using Catch::Matchers::ContainsSubstring;
+
+constexpr size_t kGiB = size_t{1} << 30;
+const DeviceOffer kSoftware{"vulkan", 0, "llvmpipe", false, true, 64 * kGiB};
+const DeviceOffer kIntegrated{"vulkan", 1, "integrated", false, false, 32 * kGiB};
+const DeviceOffer kSmall{"vulkan", 2, "small", true, false, 8 * kGiB};
+const DeviceOffer kLarge{"vulkan", 3, "large", true, false, 24 * kGiB};
+const DeviceOffer kCuda{"cuda", 0, "H100", true, false, 80 * kGiB};
+const std::vector kAll{kSoftware, kIntegrated, kSmall, kLarge, kCuda};
+
+std::string chosen(const std::string& backend, std::optional<int> index, const std::vector<DeviceOffer>& offers,
+                   size_t gibibytes = 4) {
+    const DeviceChoice choice = choose_device(backend, index, offers, gibibytes * kGiB);
+    return choice.gpu ? choice.gpu->name : "CPU: " + choice.reason;
+}
+
+TEST_CASE("auto takes a discrete Vulkan GPU on which the model fits, or says why not") {
+    CHECK(chosen("auto", {}, kAll) == "large");
+    CHECK(chosen("auto", {}, {}) == "CPU: there is no discrete GPU");
+    CHECK(chosen("auto", {}, {kSoftware, kIntegrated}) == "CPU: there is no discrete GPU");
+    CHECK(chosen("auto", {}, {kSoftware, kCuda}) == "CPU: CUDA is used only with --backend cuda");
+    CHECK(chosen("auto", {}, kAll, 25) ==
+          "CPU: the model needs 25600 MiB, and vulkan device 3 (large) has 24576 MiB free");
+    CHECK(chosen("auto", 1, kAll) == "integrated");
+    CHECK_THROWS_WITH(chosen("auto", 0, kAll), ContainsSubstring("software"));
+}
+
+TEST_CASE("a backend or device that is asked for is used, or is an error") {
+    CHECK(chosen("cpu", {}, kAll) == "CPU: as asked");
+    CHECK(chosen("cuda", {}, kAll) == "H100");
+    CHECK(chosen("vulkan", {}, kAll) == "large");
+    CHECK(chosen("vulkan", {}, kAll, 30) == "integrated");
+    CHECK(chosen("vulkan", {}, {kSoftware}) == "llvmpipe");
+    CHECK(chosen("vulkan", 2, kAll) == "small");
+    CHECK_THROWS_WITH(chosen("cuda", {}, {kLarge}), ContainsSubstring("no usable cuda device"));
+    CHECK_THROWS_WITH(chosen("cuda", 1, kAll), "--device 1 is not one of: cuda device 0 (H100)");
+    CHECK_THROWS_WITH(chosen("vulkan", 2, kAll, 9), ContainsSubstring("has 8192 MiB free"));
+    CHECK_THROWS_WITH(chosen("vulkan", {}, kAll, 40), ContainsSubstring("needs 40960 MiB"));
+}
+
+}  // namespace
+}  // namespace reprise
