@@ -24,6 +24,9 @@ public:
         return static_cast<float>(-std::log(-std::log1p(-(bits(token) + 0.5) * 0x1p-32)));
     }
 
+    // For kernels that make the same noise.
+    [[nodiscard]] uint64_t key() const { return key_; }
+
 private:
     // SplitMix64's step and MurmurHash3's finaliser. The part for each token stays in 32 bits, which vectorises.
     static uint64_t mix64(uint64_t x) {

@@ -9,6 +9,8 @@ namespace reprise {
 using Token = int32_t;
 
 inline constexpr int kMaxTopLogprobs = 20;
+// Below this, dividing by the temperature could overflow, and nothing but the best token could win.
+inline constexpr float kGreedyTemperature = 1e-6F;
 
 // Applied in this order: penalties, bias, mask, temperature, top-k, top-p, min-p, the draw. Ties go to the lowest id.
 struct SamplingParams {

@@ -1,6 +1,8 @@
 # The kernels that every device compiles, each as NAME:FILE[:DEFINE...], with the file in kernels/.
 set(REPRISE_GPU_KERNELS
     copy:copy.kernel
+    sample_scan:sample_scan.kernel
+    sample_pick:sample_pick.kernel
 )
 
 # Sets kernel_name, kernel_file and kernel_flags from one entry.

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backends/gpu/device.h"
+#include "backends/gpu/kernels/sample.h"
 #include "backends/gpu/step_inputs.h"
 #include "sampling/params.h"
 
@@ -42,6 +43,16 @@ public:
 
     // After the wait. False if a logit was NaN or infinitely large, or if no token was allowed.
     bool read(int result, const SampleRequest& request, TokenChoice& choice) const;
+
+private:
+    // The distinct tokens of `earlier` that penalties apply to, as the kernel reads them.
+    std::vector<uint32_t> history_of(const SampleRequest& request);
+
+    int vocab_;
+    int tile_rows_;
+    std::unique_ptr<Memory> scratch_;
+    std::unique_ptr<Memory> results_;
+    std::vector<uint32_t> counts_;  // by token: 1 + its count in the reply, within history_of(), and otherwise 0
 };
 
 }  // namespace reprise::gpu

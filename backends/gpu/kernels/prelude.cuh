@@ -3,12 +3,19 @@
 
 #include <cuda_fp16.h>
 
+#include "backends/cuda/kernel_table.h"
 #include "backends/gpu/kernels/step.h"
 
 using namespace reprise::gpu;
 
-#define KERNEL(Params, threads) \
-    extern "C" __global__ void __launch_bounds__(threads) KERNEL_NAME(const __grid_constant__ Params p)
+// KERNEL_NAME is reprise_ and then the name in the list of kernels.
+#define TEXT_OF(name) #name
+#define DEFINE_KERNEL(name, Params, threads)                                                                 \
+    extern "C" __global__ void __launch_bounds__(threads, 1) name(const __grid_constant__ Params p);            \
+    extern "C" const reprise::cuda::Kernel name##_entry{TEXT_OF(name) + 8, (const void*)name, threads};      \
+    extern "C" __global__ void __launch_bounds__(threads, 1) name(const __grid_constant__ Params p)
+#define NAMED_KERNEL(name, Params, threads) DEFINE_KERNEL(name, Params, threads)
+#define KERNEL(Params, threads) NAMED_KERNEL(KERNEL_NAME, Params, threads)
 #define FN static __device__ __forceinline__
 #define INOUT(type) type&
 #define SHARED static __shared__
@@ -116,6 +123,8 @@ FN uvec4 stream_uvec4(Address address, int i) {
     return uvec4(v.x, v.y, v.z, v.w);
 }
 
+FN uint atomicAdd(uint& cell, uint value) { return atomicAdd(&cell, value); }
+FN uint atomicMax(uint& cell, uint value) { return atomicMax(&cell, value); }
 FN uint atomic_add(Address address, int i, uint value) { return atomicAdd(global_at<uint>(address, i), value); }
 FN uint atomic_max(Address address, int i, uint value) { return atomicMax(global_at<uint>(address, i), value); }
 
@@ -125,5 +134,6 @@ FN vec2 unpack_halves(uint bits) {
     return vec2(__half2float(__ushort_as_half(bits & 0xFFFFu)), __half2float(__ushort_as_half(bits >> 16)));
 }
 FN uint pack_halves(float low, float high) {
-    return __half_as_ushort(__float2half_rn(low)) | uint(__half_as_ushort(__float2half_rn(high))) << 16;
+    const __half2_raw pair = __floats2half2_rn(low, high);
+    return pair.x | uint(pair.y) << 16;
 }

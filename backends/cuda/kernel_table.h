@@ -1,0 +1,16 @@
+#pragma once
+
+#include <span>
+
+namespace reprise::cuda {
+
+struct Kernel {
+    const char* name;
+    const void* function;
+    int threads;
+};
+
+// Every kernel in this build. cuda.cmake writes the definition.
+std::span<const Kernel* const> kernel_table();
+
+}  // namespace reprise::cuda
