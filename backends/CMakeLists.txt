@@ -10,4 +10,6 @@ target_compile_definitions(reprise_backends PUBLIC
     "HWY_DISABLED_TARGETS=(HWY_SCALAR|HWY_SSSE3|HWY_SSE4|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2|HWY_ALL_SVE)")
 
 include(gpu/kernels.cmake)
+include(cuda/kernels.cmake)
 include(vulkan/vulkan.cmake)
+include(cuda/cuda.cmake)

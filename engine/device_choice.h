@@ -15,7 +15,9 @@ struct DeviceOffer {
     bool discrete = false;
     bool software = false;
     size_t free_memory = 0;
+    size_t needed = 0;  // by the model, on this device
 
+    [[nodiscard]] bool fits() const { return needed <= free_memory; }
     [[nodiscard]] std::string label() const { return backend + " device " + std::to_string(index) + " (" + name + ")"; }
 };
 
@@ -24,9 +26,12 @@ struct DeviceChoice {
     std::string reason;
 };
 
-// Settles --backend and --device for a model that needs `bytes` on a GPU. Throws one line if what was asked for is
-// missing or too small.
-DeviceChoice choose_device(const std::string& backend, std::optional<int> index, std::span<const DeviceOffer> offers,
-                           size_t bytes);
+// The backend whose devices a value of --backend may lead to. CUDA joins auto once it has passed gpu-check on a GPU.
+inline std::string backend_to_list(const std::string& backend) {
+    return backend == "auto" ? "vulkan" : backend;
+}
+
+// Settles --backend and --device. Throws one line if what was asked for is missing or too small.
+DeviceChoice choose_device(const std::string& backend, std::optional<int> index, std::span<const DeviceOffer> all);
 
 }  // namespace reprise

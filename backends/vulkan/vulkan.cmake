@@ -27,6 +27,9 @@ macro(reprise_embed_shaders folder)
     endforeach()
 endmacro()
 reprise_embed_shaders(gpu ${REPRISE_GPU_KERNELS})
+if(REPRISE_TESTS)
+    reprise_embed_shaders(cuda ${REPRISE_TENSOR_KERNELS}) # so that lavapipe tests them
+endif()
 configure_file(${CMAKE_CURRENT_LIST_DIR}/shaders.cpp.in shaders.cpp @ONLY)
 
 set_target_properties(reprise_backends PROPERTIES SOURCES "${sources};${CMAKE_CURRENT_BINARY_DIR}/shaders.cpp")

@@ -84,7 +84,7 @@ bool on_boundary(SampleCase row, Token token) {
 
 }  // namespace
 
-TEST_CASE("the device samples by the definition", "[gpu]") {
+TEST_CASE("the device samples by the definition", "[.gpu]") {
     constexpr int kTile = 24;
     unsigned seed = 0;
     int boundaries = 0;
@@ -109,7 +109,7 @@ TEST_CASE("the device samples by the definition", "[gpu]") {
     CHECK(boundaries <= 5);
 }
 
-TEST_CASE("the device's draws pass a chi-squared test", "[gpu]") {
+TEST_CASE("the device's draws pass a chi-squared test", "[.gpu]") {
     constexpr int kTile = 500;
     constexpr int kDraws = 6 * kTile;
     constexpr std::array<Token, 4> kTokens = {3, 64, 65, 299};
@@ -136,7 +136,7 @@ TEST_CASE("the device's draws pass a chi-squared test", "[gpu]") {
     }
 }
 
-TEST_CASE("on the device, a row with NaN or with nothing allowed fails alone", "[gpu]") {
+TEST_CASE("on the device, a row with NaN or with nothing allowed fails alone", "[.gpu]") {
     DeviceSampler sample(5000, 8);
     std::vector<SampleCase> rows(7, random_sample_case(1, 5000));
     rows[0].logits[4999] = std::nanf("");
@@ -151,7 +151,7 @@ TEST_CASE("on the device, a row with NaN or with nothing allowed fails alone", "
     CHECK(choices[6].value().token == plain_sample(rows[6]));
 }
 
-TEST_CASE("the device scores a given token, whatever the settings", "[gpu]") {
+TEST_CASE("the device scores a given token, whatever the settings", "[.gpu]") {
     DeviceSampler sample(5000, 8);
     sample.given = 4321;
     const std::vector rows{random_sample_case(0, 5000), random_sample_case(1, 5000)};
@@ -164,7 +164,7 @@ TEST_CASE("the device scores a given token, whatever the settings", "[gpu]") {
     }
 }
 
-TEST_CASE("the device copes with a flat row, few finite logits, and a token used thousands of times", "[gpu]") {
+TEST_CASE("the device copes with a flat row, few finite logits, and a token used thousands of times", "[.gpu]") {
     constexpr int kVocab = 70001;
     DeviceSampler sample(kVocab, 4);
     std::vector<SampleCase> rows(4, {.logits = std::vector<float>(kVocab), .params = {.top_logprobs = 20}});

@@ -17,17 +17,19 @@ const DeviceOffer kLarge{"vulkan", 3, "large", true, false, 24 * kGiB};
 const DeviceOffer kCuda{"cuda", 0, "H100", true, false, 80 * kGiB};
 const std::vector kAll{kSoftware, kIntegrated, kSmall, kLarge, kCuda};
 
-std::string chosen(const std::string& backend, std::optional<int> index, const std::vector<DeviceOffer>& offers,
+std::string chosen(const std::string& backend, std::optional<int> index, std::vector<DeviceOffer> offers,
                    size_t gibibytes = 4) {
-    const DeviceChoice choice = choose_device(backend, index, offers, gibibytes * kGiB);
+    for (DeviceOffer& offer : offers) offer.needed = gibibytes * kGiB;
+    const DeviceChoice choice = choose_device(backend, index, offers);
     return choice.gpu ? choice.gpu->name : "CPU: " + choice.reason;
 }
 
 TEST_CASE("auto takes a discrete Vulkan GPU on which the model fits, or says why not") {
+    const std::string none = "CPU: Vulkan has no discrete GPU, and CUDA is used only if asked for";
     CHECK(chosen("auto", {}, kAll) == "large");
-    CHECK(chosen("auto", {}, {}) == "CPU: there is no discrete GPU");
-    CHECK(chosen("auto", {}, {kSoftware, kIntegrated}) == "CPU: there is no discrete GPU");
-    CHECK(chosen("auto", {}, {kSoftware, kCuda}) == "CPU: CUDA is used only with --backend cuda");
+    CHECK(chosen("auto", {}, {}) == none);
+    CHECK(chosen("auto", {}, {kSoftware, kIntegrated}) == none);
+    CHECK(chosen("auto", {}, {kSoftware, kCuda}) == none);
     CHECK(chosen("auto", {}, kAll, 25) ==
           "CPU: the model needs 25600 MiB, and vulkan device 3 (large) has 24576 MiB free");
     CHECK(chosen("auto", 1, kAll) == "integrated");

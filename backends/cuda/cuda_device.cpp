@@ -1,0 +1,217 @@
+#include "backends/cuda/cuda_device.h"
+
+#include <stdexcept>
+
+#ifdef REPRISE_CUDA
+#include <cuda_runtime_api.h>
+
+#include <algorithm>
+#include <string>
+#include <utility>
+
+#include "backends/cuda/kernel_table.h"
+#include "backends/cuda/tensor_cores.h"
+
+namespace reprise {
+namespace cuda {
+namespace {
+
+using namespace gpu;
+
+void check(cudaError_t error, std::string_view doing) {
+    if (error == cudaSuccess) return;
+    cudaGetLastError();  // clears it, if the device can go on
+    throw std::runtime_error("CUDA failed to " + std::string(doing) + ": " + cudaGetErrorString(error));
+}
+
+// Handles are pointers to opaque types.
+template <class Handle>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, cudaError_t (*)(Handle)>;
+
+// The current device belongs to the calling thread.
+void use(int index) {
+    check(cudaSetDevice(index), "use the device");
+}
+
+DeviceInfo describe(int index) {
+    cudaDeviceProp properties{};
+    check(cudaGetDeviceProperties(&properties, index), "describe a device");
+    int driver = 0;
+    check(cudaDriverGetVersion(&driver), "describe the driver");
+    DeviceInfo info{.api = "cuda",
+                    .index = index,
+                    .name = properties.name,
+                    .driver = std::to_string(driver),
+                    .type = properties.integrated != 0 ? DeviceType::kIntegrated : DeviceType::kDiscrete,
+                    .max_allocation = properties.totalGlobalMem};
+    if (properties.major < 8) {
+        info.unusable = "compute capability 8.0";
+        return info;
+    }
+    // A device that is full, or taken by another process, must not hide the others.
+    size_t total = 0;
+    cudaFuncAttributes attributes{};
+    try {
+        use(index);
+        check(cudaFuncGetAttributes(&attributes, kernel_table()[0]->function), "load a kernel");
+        check(cudaMemGetInfo(&info.free_memory, &total), "measure memory");
+    } catch (const std::runtime_error& error) {
+        info.unusable = std::string("a working context (") + error.what() + ")";
+    }
+    return info;
+}
+
+struct CudaMemory final : Memory {
+    Owned<void*> pointer{nullptr, cudaFree};
+};
+
+struct Graph final : Recording {
+    Owned<cudaGraphExec_t> executable{nullptr, cudaGraphExecDestroy};
+};
+
+void* pointer_to(Region region) {
+    return static_cast<std::byte*>(static_cast<const CudaMemory*>(region.memory)->pointer.get()) + region.offset;
+}
+
+const Kernel& find_kernel(std::string_view name) {
+    const auto found = std::ranges::find(kernel_table(), name, &Kernel::name);
+    if (found == kernel_table().end()) throw std::logic_error("there is no CUDA kernel " + std::string(name));
+    return **found;
+}
+
+cudaGraphNode_t add_node(cudaGraph_t graph, Launch launch, const std::vector<cudaGraphNode_t>& after) {
+    const Kernel& kernel = find_kernel(launch.kernel);
+    void* argument = launch.params.data();  // the node keeps a copy
+    cudaKernelNodeParams params{};
+    params.func = const_cast<void*>(kernel.function);
+    params.gridDim = dim3(launch.groups.x, launch.groups.y, launch.groups.z);
+    params.blockDim = dim3(kernel.threads);
+    params.kernelParams = &argument;
+    cudaGraphNode_t node = nullptr;
+    check(cudaGraphAddKernelNode(&node, graph, after.data(), after.size(), &params),
+          "record " + std::string(kernel.name));
+    return node;
+}
+
+class CudaDevice final : public Device {
+public:
+    explicit CudaDevice(int index) : info_(describe(index)) {
+        if (!info_.unusable.empty()) throw std::runtime_error(info_.name + " lacks " + info_.unusable);
+        cudaStream_t stream = nullptr;
+        check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "make a stream");
+        stream_.reset(stream);
+        for (Owned<cudaEvent_t>& owner : events_) {
+            cudaEvent_t event = nullptr;
+            check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "make an event");
+            owner.reset(event);
+        }
+    }
+
+    [[nodiscard]] const DeviceInfo& info() const override { return info_; }
+    [[nodiscard]] const MatrixUnits* matrix_units() const override { return &tensor_cores_; }
+
+    std::unique_ptr<Memory> allocate(size_t bytes, Place place) override {
+        use(info_.index);
+        auto memory = std::make_unique<CudaMemory>();
+        const std::string doing = "allocate " + std::to_string(bytes >> 20) + " MiB";
+        const size_t size = std::max<size_t>(bytes, 256);
+        void* pointer = nullptr;
+        if (place == Place::kDevice) {
+            check(cudaMalloc(&pointer, size), doing);
+            memory->pointer.reset(pointer);
+        } else {
+            check(cudaHostAlloc(&pointer, size, cudaHostAllocMapped), doing);
+            memory->pointer = {pointer, cudaFreeHost};
+            memory->host = static_cast<std::byte*>(pointer);
+            check(cudaHostGetDevicePointer(&pointer, memory->host, 0), "map host memory");
+        }
+        memory->bytes = bytes;
+        memory->address = reinterpret_cast<Address>(pointer);
+        return memory;
+    }
+
+    // On the calling thread's own stream, which does not wait for steps, nor they for it.
+    void copy(Region from, Region to, size_t bytes) override {
+        use(info_.index);
+        check(cudaMemcpyAsync(pointer_to(to), pointer_to(from), bytes, cudaMemcpyDefault, cudaStreamPerThread), "copy");
+        check(cudaStreamSynchronize(cudaStreamPerThread), "copy");
+    }
+
+    std::unique_ptr<Recording> record(std::span<const Launch> launches) override {
+        use(info_.index);
+        cudaGraph_t graph = nullptr;
+        check(cudaGraphCreate(&graph, 0), "make a graph");
+        const Owned<cudaGraph_t> owner(graph, cudaGraphDestroy);
+        std::vector<cudaGraphNode_t> before;
+        std::vector<cudaGraphNode_t> together;
+        for (const Launch& launch : launches) {
+            if (launch.groups.x == 0 || launch.groups.y == 0 || launch.groups.z == 0) {
+                throw std::logic_error("a launch of " + std::string(launch.kernel) + " has no workgroups");
+            }
+            if (!launch.overlaps) before = std::exchange(together, {});
+            together.push_back(add_node(graph, launch, before));
+        }
+        auto recording = std::make_unique<Graph>();
+        cudaGraphExec_t executable = nullptr;
+        check(cudaGraphInstantiateWithFlags(&executable, graph, 0), "prepare a graph");
+        recording->executable.reset(executable);
+        return recording;
+    }
+
+    void replay(std::span<const Recording* const> recordings) override {
+        use(info_.index);
+        for (const Recording* recording : recordings) {
+            check(cudaGraphLaunch(static_cast<const Graph*>(recording)->executable.get(), stream_.get()),
+                  "start a step");
+        }
+        check(cudaEventRecord(events_[started_ % 2].get(), stream_.get()), "start a step");
+        ++started_;
+    }
+
+    void wait() override { check(cudaEventSynchronize(events_[finished_++ % 2].get()), "run a step"); }
+
+private:
+    DeviceInfo info_;
+    TensorCores tensor_cores_;
+    Owned<cudaStream_t> stream_{nullptr, cudaStreamDestroy};
+    std::array<Owned<cudaEvent_t>, 2> events_{{{nullptr, cudaEventDestroy}, {nullptr, cudaEventDestroy}}};
+    uint64_t started_ = 0;
+    uint64_t finished_ = 0;
+};
+
+}  // namespace
+}  // namespace cuda
+
+std::vector<gpu::DeviceInfo> list_cuda_devices() {
+    int count = 0;
+    cuda::check(cudaGetDeviceCount(&count), "find a driver and a GPU");
+    std::vector<gpu::DeviceInfo> devices(count);
+    for (int index = 0; index < count; ++index) {
+        devices[index] = cuda::describe(index);
+        // Measuring takes a context, which would go on holding memory on a device that is not chosen.
+        if (count > 1) cudaDeviceReset();
+    }
+    return devices;
+}
+
+std::unique_ptr<gpu::Device> open_cuda_device(int index) {
+    return std::make_unique<cuda::CudaDevice>(index);
+}
+
+}  // namespace reprise
+
+#else
+
+namespace reprise {
+
+std::vector<gpu::DeviceInfo> list_cuda_devices() {
+    throw std::runtime_error("CUDA is not in this build");
+}
+
+std::unique_ptr<gpu::Device> open_cuda_device(int /*index*/) {
+    throw std::runtime_error("CUDA is not in this build");
+}
+
+}  // namespace reprise
+
+#endif

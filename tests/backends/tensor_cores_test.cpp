@@ -1,0 +1,134 @@
+// The tensor-core kernels. On Vulkan they run with an imitation of their one special instruction.
+#include "backends/cuda/tensor_cores.h"
+
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+
+#include "backends/backend.h"
+#include "backends/weights/half.h"
+#include "tests/backends/devices.h"
+#include "tests/backends/support.h"
+
+namespace reprise::test {
+namespace {
+
+using namespace gpu;
+
+// Host memory that kernels read and write in place.
+class Bench {
+public:
+    template <class T>
+    Address put(const std::vector<T>& items) {
+        const auto& memory = memories_.emplace_back(gpu_device()->allocate(sizeof(T) * items.size(), Place::kHost));
+        std::memcpy(memory->host, items.data(), memory->bytes);
+        return memory->address;
+    }
+
+    // Runs the launches, and returns what then lies at `out`.
+    std::vector<float> run(const std::vector<Launch>& launches, Address out) const {
+        const auto recording = gpu_device()->record(launches);
+        gpu_device()->replay(std::array<const Recording*, 1>{recording.get()});
+        gpu_device()->wait();
+        const Memory& memory = **std::ranges::find(memories_, out, &Memory::address);
+        std::vector<float> values(memory.bytes / sizeof(float));
+        std::memcpy(values.data(), memory.host, memory.bytes);
+        return values;
+    }
+
+private:
+    std::vector<std::unique_ptr<Memory>> memories_;
+};
+
+// One sequence's keys and values, as [position][KV head][keys, values][dimension].
+struct History {
+    int kv_heads;
+    int size;
+    std::vector<float> values;
+
+    [[nodiscard]] const float* at(int position, int head, int which) const {
+        return &values[((position * kv_heads + head) * 2 + which) * size];
+    }
+
+    // With NaN before the layer's slice and after the last position.
+    Address put_pages(Bench& bench, int length, int slice_bytes) {
+        std::vector<Address> pages;
+        for (int start = 0; start < length; start += kPageTokens) {
+            std::vector<Float16> page(slice_bytes / 2, to_float16(std::nanf("")));
+            for (int i = 0; i < 2 * kv_heads * kPageTokens; ++i) {
+                const int position = start + i % kPageTokens;
+                for (int d = 0; d < size; ++d) {
+                    const int plane = i / kPageTokens;
+                    page.push_back(
+                        to_float16(position < length ? at(position, plane / 2, plane % 2)[d] : std::nanf("")));
+                }
+            }
+            pages.push_back(bench.put(page));
+        }
+        return bench.put(pages);
+    }
+
+    [[nodiscard]] std::vector<double> attend(const float* query, int head, int first, int last) const {
+        std::vector<double> mixed(size);
+        double mass = 0;
+        for (int position = first; position <= last; ++position) {
+            const double weight = std::exp(std::inner_product(query, query + size, at(position, head, 0), 0.0));
+            mass += weight;
+            for (int d = 0; d < size; ++d) mixed[d] += weight * at(position, head, 1)[d];
+        }
+        for (double& x : mixed) x = mass == 0 ? 0 : x / mass;
+        return mixed;
+    }
+};
+
+}  // namespace
+
+TEST_CASE("tensor-core attention agrees with plain loops on a ragged batch", "[.gpu]") {
+    constexpr int kBucket = 64;
+    for (const auto& [size, heads, kv_heads] : {std::tuple(64, 2, 2), {128, 6, 2}, {256, 6, 1}}) {
+        CAPTURE(size);
+        Random random(size);
+        Bench bench;
+        const bool gated = size == 256;
+        AttendJob job{.bucket = kBucket,
+                      .heads = heads,
+                      .kv_heads = kv_heads,
+                      .head_size = size,
+                      .first_position = gated ? 1 : 0,
+                      .slice_bytes = 512};
+        std::vector<History> histories;
+        std::vector<RowInfo> rows;
+        for (const auto& [first, end] : {std::pair(130, 131), {0, 23}, {57, 70}, {5, 6}}) {
+            History history{kv_heads, size, random_floats(random, end * kv_heads * 2 * size, 0, 1)};
+            const Address pages = history.put_pages(bench, end, job.slice_bytes);
+            for (int at = first; at < end; ++at) rows.push_back({0, pages, at, static_cast<int>(histories.size())});
+            histories.push_back(std::move(history));
+        }
+        const int count = static_cast<int>(rows.size());
+        const auto queries = random_floats(random, kBucket * heads * size, 0, 2 / std::sqrt(size));
+        const auto gates = random_floats(random, 2 * queries.size(), 0, 1);
+        job.pass = bench.put(std::vector<Pass>{{.rows = bench.put(rows), .row_count = count}});
+        job.queries = bench.put(queries);
+        job.gates = gated ? bench.put(gates) : 0;
+        job.out = bench.put(std::vector<float>(queries.size(), 99));
+
+        std::vector<Launch> launches;
+        REQUIRE(cuda::TensorCores().attend(job, launches));
+        const std::vector<float> out = bench.run(launches, job.out);
+        int wrong = 0;
+        for (int i = 0; i < count * heads; ++i) {
+            const RowInfo& row = rows[i / heads];
+            const auto expected = histories[row.sequence].attend(&queries[i * size], i % heads / (heads / kv_heads),
+                                                                 job.first_position, row.position);
+            for (int d = 0; d < size; ++d) {
+                const double gate = gated ? 1 / (1 + std::exp(-gates[(2 * i + 1) * size + d])) : 1;
+                wrong += !(std::abs(out[i * size + d] - gate * expected[d]) < 0.005);  // operands are rounded to f16
+            }
+        }
+        CHECK(wrong == 0);
+        CHECK(std::all_of(out.begin() + count * heads * size, out.end(), [](float x) { return x == 99; }));
+    }
+}
+
+}  // namespace reprise::test
