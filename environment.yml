@@ -13,7 +13,7 @@ dependencies:
   - cli11=2
   - cpp-httplib=0.43
   - libcurl
-  - libhwy=1.4
+  - libhwy>=1.3,<1.5
   - libutf8proc
   - libvulkan-headers
   - libvulkan-loader

@@ -19,7 +19,7 @@ constexpr int kSpanTokens = 8 * kPageTokens;
 // A tile is up to kTileQueries queries by kTileVectors vectors of sums. The queries of a bundle share each page while
 // it is in the cache.
 constexpr int kTileQueries = 6;
-constexpr int kTileVectors = HWY_REGISTERS / 8;
+constexpr int kTileVectors = HWY_ARCH_X86 && kLanes < 16 ? 2 : 4;  // 16 registers, or 32
 constexpr int kBundleQueries = 4 * kTileQueries;
 // Room for the sums of spans that are computed apart, in queries.
 constexpr int kSharedSums = 8192;
