@@ -38,6 +38,7 @@ struct Config {
     int queue = 256;
     std::optional<int> context;
     std::optional<size_t> cache_ram;
+    std::optional<size_t> cache_host;
     std::string cache_dir;
     size_t cache_dir_size = size_t{16} << 30;
     size_t cache_dir_rate = size_t{512} << 20;

@@ -191,6 +191,11 @@ std::vector<Option> declare_options() {
          {kServe},
          size(&Config::cache_ram, 0),
          "Memory for cached prompts; 0 turns the cache off. Default: a share of what is free."},
+        {"cache-host",
+         {kServe},
+         size(&Config::cache_host, 0),
+         "Host memory for cached prompts that leave a GPU, unless there is a --cache-dir. Default: a share of what is "
+         "free."},
         {"cache-dir", {kServe}, path(&Config::cache_dir, "DIR"), "A folder that keeps cached prompts across restarts."},
         {"cache-dir-size",
          {kServe},

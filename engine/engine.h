@@ -25,6 +25,7 @@ struct EngineOptions {
     std::filesystem::path cache_dir;  // empty: nothing goes to disk
     size_t cache_dir_size = size_t{16} << 30;
     size_t cache_dir_rate = size_t{512} << 20;  // bytes written per second
+    size_t cache_host = 0;                      // host memory that stands in for the folder, if there is none
     std::string model_identity;
     DraftMode draft = DraftMode::kAuto;
     std::vector<Token> stop_tokens;

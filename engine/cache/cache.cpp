@@ -10,7 +10,11 @@ constexpr double kAnyWorth = std::numeric_limits<double>::infinity();
 }  // namespace
 
 Cache::Cache(Backend& backend, size_t memory, size_t budget)
-    : budget_(budget), pools_(backend, memory, budget), tree_(sizes().state > 0), eviction_(sizes()) {}
+    : budget_(budget),
+      grid_tokens_(backend.traits().is_gpu ? kGpuGridTokens : kGridTokens),
+      pools_(backend, memory, budget),
+      tree_(sizes().state > 0),
+      eviction_(sizes()) {}
 
 void Cache::store(const CacheKey& key, std::span<const Buffer> pages, const Checkpoint& checkpoint,
                   CheckpointKind kind) {

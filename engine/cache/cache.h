@@ -18,6 +18,7 @@ public:
 
     [[nodiscard]] bool enabled() const { return budget_ > 0; }
     [[nodiscard]] size_t budget() const { return budget_; }
+    [[nodiscard]] int grid_tokens() const { return grid_tokens_; }
     [[nodiscard]] const BufferSizes& sizes() const { return pools_.sizes(); }
     [[nodiscard]] const BufferPools& pools() const { return pools_; }
     [[nodiscard]] const PrefixTree& tree() const { return tree_; }
@@ -41,6 +42,7 @@ private:
     bool evict_below(double worth);
 
     size_t budget_;
+    int grid_tokens_;
     BufferPools pools_;
     PrefixTree tree_;
     Eviction eviction_;

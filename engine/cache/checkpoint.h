@@ -14,6 +14,8 @@ namespace reprise {
 inline constexpr int kTailTokens = 16;
 // With room in the budget, fewer matching tokens than this go through the weights again.
 inline constexpr int kGridTokens = 128;
+// A GPU reads tokens far faster, and has less memory to spare.
+inline constexpr int kGpuGridTokens = 1024;
 // The longest log that a sequence ever holds.
 inline constexpr int kMaxLog = 64;
 

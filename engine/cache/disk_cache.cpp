@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <exception>
+#include <limits>
 #include <ranges>
 #include <utility>
 
@@ -23,9 +24,10 @@ DiskCache::DiskCache(Backend& backend, Cache& cache, const EngineOptions& option
     : backend_(backend),
       cache_(cache),
       identity_(disk_identity(options.model_identity, backend.traits())),
-      folder_(options.cache_dir, options.cache_dir_size, identity_),
+      folder_(options.cache_dir, options.cache_dir.empty() ? options.cache_host : options.cache_dir_size, identity_),
       wake_(std::move(wake)),
-      bytes_per_second_(static_cast<double>(std::max<size_t>(1, options.cache_dir_rate))) {}
+      bytes_per_second_(options.cache_dir.empty() ? std::numeric_limits<double>::infinity()
+                                                  : static_cast<double>(std::max<size_t>(1, options.cache_dir_rate))) {}
 
 DiskCache::~DiskCache() {
     const std::scoped_lock lock(pace_mutex_);

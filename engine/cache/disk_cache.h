@@ -32,7 +32,8 @@ struct DiskJob {
     std::atomic<bool> done = false;
 };
 
-// Keeps conversations across restarts. It is called by the engine thread, and reads and writes on two of its own.
+// Keeps conversations across restarts or, with no folder, in host memory once a GPU has no room for them. It is called
+// by the engine thread, and reads and writes on two of its own.
 class DiskCache {
 public:
     // `wake` is called, from another thread, whenever a job is done.
@@ -45,6 +46,7 @@ public:
     // Starts to read what takes `key` further than `known`. Null if there is nothing.
     std::shared_ptr<DiskJob> load(const CacheKey& key, const Progress& known);
 
+    [[nodiscard]] bool has_jobs() const { return !jobs_.empty(); }
     // Lets go of the buffers of the jobs that are done.
     void collect();
     // Gives up the pending writes, so that their memory is soon free. False if there are none.

@@ -3,6 +3,7 @@
 #include <spdlog/spdlog.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <iterator>
 #include <stdexcept>
@@ -15,6 +16,7 @@ namespace fs = std::filesystem;
 
 DiskFolder::DiskFolder(fs::path path, size_t size_limit, uint64_t identity)
     : path_(std::move(path)), size_limit_(size_limit), identity_(identity) {
+    if (path_.empty()) return;
     try {
         if (fs::create_directories(path_)) fs::permissions(path_, fs::perms::owner_all);
         if (access(path_.c_str(), W_OK | X_OK) != 0) throw std::system_error(errno, std::generic_category());
@@ -60,6 +62,10 @@ int DiskFolder::last_position(Pool pool, int limit) const {
 bool DiskFolder::write(const DiskEntry& entry, std::span<const std::byte> payload) {
     const File file{entry, entry_file_size(payload.size())};
     make_room(file.size);
+    if (path_.empty()) {
+        add({entry, file.size, std::make_shared<std::vector<std::byte>>(payload.begin(), payload.end())});
+        return true;
+    }
     try {
         write_entry(path_, entry, payload);
     } catch (const std::system_error& error) {
@@ -74,7 +80,18 @@ bool DiskFolder::write(const DiskEntry& entry, std::span<const std::byte> payloa
     return true;
 }
 
+bool DiskFolder::read_from_memory(const DiskEntry& entry, std::span<std::byte> payload) const {
+    std::unique_lock lock(mutex_);
+    const auto found = index_.find(entry);
+    if (found == index_.end()) return false;
+    const auto held = found->second->payload;
+    lock.unlock();
+    std::ranges::copy(*held, payload.begin());
+    return true;
+}
+
 bool DiskFolder::read(const DiskEntry& entry, std::span<std::byte> payload) {
+    if (path_.empty()) return read_from_memory(entry, payload);
     try {
         read_entry(path_, entry, payload);
         return true;
@@ -92,6 +109,7 @@ void DiskFolder::touch(const DiskEntry& entry) {
         if (found == index_.end()) return;
         files_.splice(files_.end(), files_, found->second);
     }
+    if (path_.empty()) return;
     std::error_code error;
     fs::last_write_time(path_ / entry.file_name(), fs::file_time_type::clock::now(), error);
     if (error == std::errc::no_such_file_or_directory) remove(entry);
@@ -105,11 +123,12 @@ void DiskFolder::add(const File& file) {
 
 void DiskFolder::remove(const DiskEntry& entry) {
     std::error_code ignored;
-    fs::remove(path_ / entry.file_name(), ignored);
+    if (!path_.empty()) fs::remove(path_ / entry.file_name(), ignored);
+    std::list<File> removed;  // freed after the lock
     const std::scoped_lock lock(mutex_);
     if (const auto found = index_.extract(entry)) {
         size_ -= found.mapped()->size;
-        files_.erase(found.mapped());
+        removed.splice(removed.end(), files_, found.mapped());
     }
 }
 

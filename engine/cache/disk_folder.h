@@ -4,8 +4,10 @@
 #include <filesystem>
 #include <list>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <span>
+#include <vector>
 
 #include "engine/cache/disk_entry.h"
 
@@ -15,7 +17,7 @@ namespace reprise {
 // left alone. Any thread may call it, but only one may write.
 class DiskFolder {
 public:
-    // Throws one line if the folder cannot be made or written.
+    // Throws one line if the folder cannot be made or written. With no path, entries are kept in memory.
     DiskFolder(std::filesystem::path path, size_t size_limit, uint64_t identity);
 
     [[nodiscard]] size_t size_limit() const { return size_limit_; }
@@ -34,8 +36,10 @@ private:
     struct File {
         DiskEntry entry;
         size_t size = 0;
+        std::shared_ptr<const std::vector<std::byte>> payload;  // if there is no path
     };
 
+    bool read_from_memory(const DiskEntry& entry, std::span<std::byte> payload) const;
     void scan();
     void add(const File& file);
     void remove(const DiskEntry& entry);

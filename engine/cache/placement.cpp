@@ -14,15 +14,15 @@ constexpr int kDenseTokens = 256;
 class Spacing {
 public:
     // One prompt's grid takes at most half of the cache.
-    Spacing(int length, size_t room) : length_(length) {
+    Spacing(int length, size_t room, int grid) : length_(length), grid_(grid), widest_(grid) {
         while (static_cast<size_t>(length / widest_) > room / 2) widest_ *= 2;
     }
 
     // The longest gap after a state at `position`.
     [[nodiscard]] int most(int position) const {
         const int distance = length_ - position;
-        if (distance <= std::min(length_ / 8, kDenseTokens)) return kGridTokens / 2;
-        return std::clamp(distance / 2, kGridTokens, widest_);
+        if (distance <= std::min(length_ / 8, kDenseTokens)) return grid_ / 2;
+        return std::clamp(distance / 2, grid_, widest_);
     }
 
     // The shortest gap before a boundary, so that a long history of short messages stays cheap to read.
@@ -32,12 +32,14 @@ public:
 
 private:
     int length_;
-    int widest_ = kGridTokens;
+    int grid_;
+    int widest_;
 };
 
 }  // namespace
 
-Placement::Placement(int length, std::span<const int> boundaries, int matched, const Checkpoint& restored, size_t room)
+Placement::Placement(int length, std::span<const int> boundaries, int matched, const Checkpoint& restored, size_t room,
+                     int grid_tokens)
     : length_(length), anchor_(std::max(length - kTailTokens, restored.end())) {
     // A state a little before the usual anchor serves as the anchor, for the price of a few more records.
     const int earliest_anchor = length - kTailTokens - kMinGap;
@@ -51,7 +53,7 @@ Placement::Placement(int length, std::span<const int> boundaries, int matched, c
     wanted.insert(std::ranges::lower_bound(wanted, matched, {}, &PlannedCheckpoint::position),
                   {matched, CheckpointKind::kPromptEnd});
 
-    const Spacing spacing(length, room);
+    const Spacing spacing(length, room, grid_tokens);
     int last = restored.end();
     const auto fill_grid = [&](int next) {
         while (next - last > spacing.most(last)) {

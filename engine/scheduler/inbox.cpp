@@ -45,6 +45,11 @@ void Inbox::wake() {
     signal_.notify_one();
 }
 
+bool Inbox::has_arrivals() {
+    const std::scoped_lock lock(mutex_);
+    return !arrivals_.empty();
+}
+
 std::vector<Arrival> Inbox::take() {
     const std::scoped_lock lock(mutex_);
     return std::exchange(arrivals_, {});

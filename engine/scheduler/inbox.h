@@ -29,6 +29,7 @@ public:
     void vacate();
     void wake();
 
+    bool has_arrivals();
     std::vector<Arrival> take();
     // Returns once there has been a submission or a `wake` since it last returned.
     void sleep();

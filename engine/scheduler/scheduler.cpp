@@ -32,7 +32,7 @@ Scheduler::Scheduler(Backend& backend, const EngineOptions& options, Inbox& inbo
       drafts_(options.draft, backend.traits().has_draft_head),
       costs_(limits_.slots),
       cache_(backend, limits_.memory, limits_.cache_budget),
-      disk_(options.cache_dir.empty()
+      disk_(options.cache_dir.empty() && (options.cache_host == 0 || !cache_.enabled())
                 ? nullptr
                 : std::make_unique<DiskCache>(backend, cache_, options, [&inbox] { inbox.wake(); })),
       slots_(limits_.slots, cache_, disk_.get()) {}
@@ -48,8 +48,11 @@ bool Scheduler::step() {
         cache_.stock_up();
         return false;
     }
-    run(entries);
-    for (size_t i = 0; i < entries.size(); ++i) commit(std::move(entries[i]), results_[i]);
+    if (is_steady(entries)) {
+        run_ahead(std::move(entries));
+    } else {
+        run(std::move(entries));
+    }
     slots_.trim_cache();
     return true;
 }
@@ -72,7 +75,7 @@ void Scheduler::take_arrivals() {
 void Scheduler::remove_cancelled() {
     for (const Sequences* list : {&slots_.running(), &slots_.waiting()}) {
         for (size_t i = list->size(); i-- > 0;) {
-            if ((*list)[i]->channel->cancelled()) end(*(*list)[i], "cancelled", true);
+            if ((*list)[i]->channel->cancelled()) end(*(*list)[i], {"cancelled"});
         }
     }
 }
@@ -91,36 +94,43 @@ std::vector<StepEntry> Scheduler::plan() {
     return entries;
 }
 
-void Scheduler::run(std::vector<StepEntry>& entries) {
+Scheduler::Description Scheduler::describe(std::vector<StepEntry>& entries) {
+    Description description;
+    for (StepEntry& entry : entries) description.sequences.push_back(entry.describe(description.page_copies));
+    return description;
+}
+
+void Scheduler::run(std::vector<StepEntry> entries) {
     const TimePoint start = clock_();
     StepShape shape;
-    std::vector<PageCopy> page_copies;
-    std::vector<SequenceStep> sequences;
-    for (StepEntry& entry : entries) {
+    for (const StepEntry& entry : entries) {
         note_start(entry.sequence(), start);
         add_to_shape(shape, entry.share());
-        sequences.push_back(entry.describe(page_copies));
     }
+    const Description description = describe(entries);
     results_.assign(entries.size(), {});
     try {
-        backend_.run({page_copies, sequences}, results_);
+        backend_.run({description.page_copies, description.sequences}, results_);
     } catch (const std::exception& error) {
         for (const StepEntry& entry : entries) {
             entry.withdraw_drafts();
             fail(entry.sequence(), error.what());
         }
-        entries.clear();
         return;
     }
     costs_.learn(shape, std::chrono::duration<double>(clock_() - start).count());
+    for (size_t i = 0; i < entries.size(); ++i) {
+        Sequence& sequence = entries[i].sequence();
+        const std::optional<Ending> ending = commit(std::move(entries[i]), results_[i]);
+        if (ending) end(sequence, *ending);
+    }
 }
 
-void Scheduler::commit(StepEntry entry, SequenceResult& result) {
+std::optional<Scheduler::Ending> Scheduler::commit(StepEntry entry, SequenceResult& result) {
     Sequence& sequence = entry.sequence();
     entry.withdraw_drafts();
     if (result.failed) {
-        fail(sequence, "The model produced numbers that are not finite, or no token was allowed.");
-        return;
+        return report_failure(sequence, "The model produced numbers that are not finite, or no token was allowed.");
     }
 
     const RowShare& share = entry.share();
@@ -138,11 +148,9 @@ void Scheduler::commit(StepEntry entry, SequenceResult& result) {
         sequence.report.drafts_offered += share.draft.depth;
         drafts_.learn(sequence.slot.drafts, share.draft, static_cast<int>(result.choices.size()) - 1);
     }
-    if (finish) {
-        end(sequence, finish == FinishReason::kStop ? "stop" : "length", true);
-    } else if (was_reading && !sequence.reading()) {
-        slots_.offer_tail(sequence);
-    }
+    if (finish) return Ending{finish == FinishReason::kStop ? "stop" : "length"};
+    if (was_reading && !sequence.reading()) slots_.offer_tail(sequence);
+    return std::nullopt;
 }
 
 // Appends the chosen tokens to the sequence, up to the one that ends it. All but the last equalled their drafts.
@@ -170,15 +178,15 @@ void Scheduler::fail_all(const std::string& error) {
     }
 }
 
-void Scheduler::fail(Sequence& sequence, const std::string& error) {
+Scheduler::Ending Scheduler::report_failure(Sequence& sequence, const std::string& error) {
     sequence.channel->send(
         {.cached_tokens = sequence.report.cached_tokens(), .finish = FinishReason::kError, .error = error});
-    end(sequence, "error: " + error, false);
+    return {"error: " + error, false};
 }
 
-void Scheduler::end(Sequence& sequence, std::string_view finish, bool keep_work) {
-    log_request(sequence, finish, clock_());
-    slots_.remove(sequence, keep_work);
+void Scheduler::end(Sequence& sequence, const Ending& ending) {
+    log_request(sequence, ending.finish, clock_());
+    slots_.remove(sequence, ending.keep_work);
 }
 
 }  // namespace reprise

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "engine/scheduler/inbox.h"
@@ -22,23 +22,41 @@ public:
     // Throws one line that names the cause if the options cannot be met.
     Scheduler(Backend& backend, const EngineOptions& options, Inbox& inbox, Clock clock);
 
-    // False if there is nothing to do until the inbox is woken.
+    // False if there is nothing to do until the inbox is woken. On a backend that queues steps, it may take several.
     bool step();
     void fail_all(const std::string& error);
 
+    [[nodiscard]] bool is_copying() const { return disk_ && disk_->has_jobs(); }
     [[nodiscard]] const Limits& limits() const { return limits_; }
     [[nodiscard]] const Cache& cache() const { return cache_; }
     [[nodiscard]] const Slots& slots() const { return slots_; }
 
 private:
+    struct Description {
+        std::vector<PageCopy> page_copies;
+        std::vector<SequenceStep> sequences;
+    };
+
+    struct Ending {
+        std::string finish;  // for the log
+        bool keep_work = true;
+    };
+
     void take_arrivals();
     void remove_cancelled();
     std::vector<StepEntry> plan();
-    void run(std::vector<StepEntry>& entries);
-    void commit(StepEntry entry, SequenceResult& result);
+    static Description describe(std::vector<StepEntry>& entries);
+    void run(std::vector<StepEntry> entries);
+    std::optional<Ending> commit(StepEntry entry, SequenceResult& result);
     GenerationUpdate accept(Sequence& sequence, std::vector<TokenChoice>& choices) const;
-    void fail(Sequence& sequence, const std::string& error);
-    void end(Sequence& sequence, std::string_view finish, bool keep_work);
+    static Ending report_failure(Sequence& sequence, const std::string& error);
+    void fail(Sequence& sequence, const std::string& error) { end(sequence, report_failure(sequence, error)); }
+    void end(Sequence& sequence, const Ending& ending);
+
+    // In run_ahead.cpp.
+    [[nodiscard]] bool is_steady(const std::vector<StepEntry>& entries) const;
+    std::vector<StepEntry> plan_ahead(std::vector<StepEntry>& entries);
+    void run_ahead(std::vector<StepEntry> entries);
 
     Backend& backend_;
     Inbox& inbox_;

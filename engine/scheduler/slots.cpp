@@ -111,7 +111,8 @@ void Slots::place_checkpoints(Sequence& sequence, int matched) {
     const size_t room = cache_.sizes().state == 0 ? 0 : cache_.budget() / cache_.sizes().state;
     slot.last_checkpoint = restored.position;
     slot.placement = room == 0 ? Placement(sequence.length())
-                               : Placement(sequence.length(), sequence.request.boundaries, matched, restored, room);
+                               : Placement(sequence.length(), sequence.request.boundaries, matched, restored, room,
+                                           cache_.grid_tokens());
     if (!sequence.report.started) sequence.report.matched = matched;
 }
 

@@ -9,7 +9,7 @@ namespace {
 static_assert(kFoldInterval >= 1 && kFoldInterval <= kTailTokens);
 
 // A reply's states are written at uneven distances, so its grid aims short.
-constexpr int kReplyGridTokens = kGridTokens - kFoldInterval - kMaxDrafts;
+constexpr int kReplyGridSlack = kFoldInterval + kMaxDrafts;
 
 bool take_until(std::vector<Buffer>& buffers, int count, Pool pool, Cache& cache) {
     while (std::ssize(buffers) < count) {
@@ -31,6 +31,21 @@ std::optional<StepEntry> StepEntry::plan(const RowShare& share, Cache& cache) {
         }
     }
     return std::nullopt;
+}
+
+std::optional<StepEntry> StepEntry::plan_next(int index, Cache& cache) {
+    const Checkpoint& current = sequence().slot.progress.checkpoint;
+    if (fold_) {
+        still_read_ = current.log;
+        if (current.state.id() != fold_->state.id()) still_read_.push_back(current.state);
+    }
+    advance(1, cache);
+    std::optional<StepEntry> next = plan(share_, cache);
+    if (next) {
+        next->feed_from_ = index;
+        ++next->length_;
+    }
+    return next;
 }
 
 bool StepEntry::take_pages(Cache& cache) {
@@ -109,6 +124,7 @@ SequenceStep StepEntry::describe(std::vector<PageCopy>& page_copies) {
         .position = position_,
         .rows = share_.rows,
         .head_drafts = draft.from_head ? draft.depth : 0,
+        .feed_from = feed_from_,
         .state = current.state.id(),
         .replay = ids(current.log),
         .records = ids(records_),
@@ -120,13 +136,20 @@ SequenceStep StepEntry::describe(std::vector<PageCopy>& page_copies) {
 }
 
 void StepEntry::commit(int rows, Cache& cache) {
+    // Once the next step is planned, the sequence's state may be being overwritten, and must not be stored.
+    if (advanced_) return;
     const bool was_reading = sequence().reading();
+    advance(rows, cache);
+    store_checkpoints(cache, was_reading);
+}
+
+void StepEntry::advance(int rows, const Cache& cache) {
+    advanced_ = true;
     if (cache.sizes().state > 0) {
         advance_recurrence(rows);
     } else {
         sequence().slot.progress.checkpoint.position += rows;
     }
-    store_checkpoints(cache, was_reading);
 }
 
 void StepEntry::advance_recurrence(int rows) {
@@ -151,7 +174,7 @@ void StepEntry::store_checkpoints(Cache& cache, bool was_reading) {
 
     for (const Saved& saved : checkpoints_) store(saved.checkpoint, saved.kind);
     if (!was_reading) {
-        if (current.state && current.position - slot.last_checkpoint >= kReplyGridTokens) {
+        if (current.state && current.position - slot.last_checkpoint >= cache.grid_tokens() - kReplyGridSlack) {
             store({current.position, current.state}, CheckpointKind::kGrid);
         }
     } else if (!sequence().reading() || cache.sizes().state == 0) {

@@ -16,6 +16,9 @@ class StepEntry {
 public:
     // Nothing if memory is short even for the rows alone, without drafts or records.
     static std::optional<StepEntry> plan(const RowShare& share, Cache& cache);
+    // While this entry of one decoding row runs, as number `index` of its step: moves the sequence past it at once, and
+    // plans the row of the token that it will yield. It must still be committed, and is still discarded if it fails.
+    std::optional<StepEntry> plan_next(int index, Cache& cache);
 
     [[nodiscard]] const RowShare& share() const { return share_; }
     [[nodiscard]] Sequence& sequence() const { return *share_.sequence; }
@@ -36,6 +39,7 @@ private:
     bool take_pages(Cache& cache);
     bool take_recurrence(Cache& cache, bool logged);
     void take_checkpoints(Cache& cache);
+    void advance(int rows, const Cache& cache);
     void advance_recurrence(int rows);
     void store_checkpoints(Cache& cache, bool was_reading);
 
@@ -47,10 +51,13 @@ private:
     RowShare share_;
     int position_;
     int length_;
+    int feed_from_ = -1;
+    bool advanced_ = false;
     Buffer copied_page_;              // the copy to make of a borrowed page; after `describe`, the borrowed one
     std::optional<Checkpoint> fold_;  // the sequence's next state
     std::vector<Buffer> records_;     // of the last rows
     std::vector<Saved> checkpoints_;  // states for the cache alone
+    std::vector<Buffer> still_read_;  // what `plan_next` took from the sequence while the step needs it
 
     std::vector<BufferId> ids_;
     std::vector<StateSave> saves_;

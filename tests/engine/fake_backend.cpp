@@ -158,6 +158,43 @@ void FakeBackend::run(const Step& step, std::span<SequenceResult> results) {
     now += std::chrono::microseconds(static_cast<int64_t>(1000 * cost));
 }
 
+void FakeBackend::launch(const Step& step) {
+    check(traits_.queues_steps && queue_.size() < 2, "too many steps are queued");
+    steps_ahead += std::ssize(queue_);
+    const auto copy = [](const auto& span) { return std::vector(span.begin(), span.end()); };
+    QueuedStep& queued = queue_.emplace_back(copy(step.page_copies));
+    for (const SequenceStep& entry : step.sequences) {
+        check(entry.feed_from < 0 || std::ssize(entry.tokens) == entry.position, "a fed row has a token");
+        queued.entries.push_back({entry, copy(entry.tokens), copy(entry.replay), copy(entry.records), copy(entry.pages),
+                                  copy(entry.saves), *entry.sampling});
+    }
+}
+
+void FakeBackend::finish(std::span<SequenceResult> results) {
+    QueuedStep queued = std::move(queue_.at(0));
+    queue_.pop_front();
+    const std::vector<SequenceResult> before = std::exchange(previous_, {});
+    std::vector<SequenceStep> sound;  // the entries that do not follow a failure
+    std::vector<size_t> places;
+    for (size_t i = 0; i < queued.entries.size(); ++i) {
+        auto& [step, tokens, replay, records, pages, saves, sampling] = queued.entries[i];
+        results[i] = {.failed = true};
+        if (step.feed_from >= 0) {
+            if (before.empty() || before.at(step.feed_from).failed) continue;
+            tokens.push_back(before[step.feed_from].choices.back().token);
+        }
+        std::tie(step.tokens, step.replay, step.records, step.pages, step.saves) =
+            std::tie(tokens, replay, records, pages, saves);
+        step.sampling = &sampling;
+        sound.push_back(step);
+        places.push_back(i);
+    }
+    std::vector<SequenceResult> made(sound.size());
+    if (!sound.empty()) run({queued.page_copies, sound}, made);
+    for (size_t i = 0; i < made.size(); ++i) results[places[i]] = made[i];
+    previous_.assign(results.begin(), results.end());
+}
+
 void FakeBackend::run_entry(const SequenceStep& entry, SequenceResult& result) {
     const SamplingParams& sampling = *entry.sampling;
     const int end = entry.position + entry.rows;

@@ -3,6 +3,7 @@
 #include <array>
 #include <chrono>
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <map>
 #include <mutex>
@@ -38,8 +39,8 @@ inline constexpr int kPeriod = 23;
 // for the tenant. It checks every step against the contract in backend.h, and keeps a clock that its steps advance.
 class FakeBackend final : public Backend {
 public:
-    explicit FakeBackend(BufferSizes sizes, int max_rows = 512, bool has_draft_head = false)
-        : traits_{sizes, max_rows, has_draft_head, "fake"} {}
+    explicit FakeBackend(BufferSizes sizes, int max_rows = 512, bool has_draft_head = false, bool is_gpu = false)
+        : traits_{sizes, max_rows, has_draft_head, "fake", is_gpu, is_gpu} {}
 
     // The next `count` tokens after `tokens`, straight from the definition.
     static std::vector<TokenChoice> continuation(std::vector<Token> tokens, const SamplingParams& sampling, int count);
@@ -49,10 +50,14 @@ public:
     void prepare(Pool pool, BufferId id) override;
     void release(Pool pool, BufferId id) override;
     void run(const Step& step, std::span<SequenceResult> results) override;
+    // A launched step runs as late as it may: when it is waited for.
+    void launch(const Step& step) override;
+    void finish(std::span<SequenceResult> results) override;
     void download(Pool pool, BufferId id, int tokens, std::span<std::byte> bytes) const override;
     void upload(Pool pool, BufferId id, std::span<const std::byte> bytes) override;
 
     [[nodiscard]] size_t resident_buffers(Pool pool) const { return memory_[static_cast<size_t>(pool)].size(); }
+    [[nodiscard]] bool is_idle() const { return queue_.empty(); }
     [[nodiscard]] size_t resident_bytes() const;
 
     std::function<void(const Step&)> before_step;      // may throw or block
@@ -68,11 +73,26 @@ public:
     std::string violation;  // the first breach of the contract
     std::chrono::steady_clock::time_point now;
     int64_t steps = 0;
+    int64_t steps_ahead = 0;  // launched behind another
     int64_t rows = 0;
     int64_t state_writes = 0;
 
 private:
     using Cells = std::array<uint64_t, kPageTokens>;  // a state uses one, a record two
+
+    // An entry, with copies of all that it refers to.
+    struct QueuedEntry {
+        SequenceStep step;
+        std::vector<Token> tokens;
+        std::vector<BufferId> replay, records, pages;
+        std::vector<StateSave> saves;
+        SamplingParams sampling;
+    };
+
+    struct QueuedStep {
+        std::vector<PageCopy> page_copies;
+        std::vector<QueuedEntry> entries;
+    };
 
     void check(bool holds, const char* rule);
     void check_shape(const SequenceStep& entry);
@@ -86,6 +106,8 @@ private:
     mutable std::mutex mutex_;
     std::array<int, 3> reserved_{};
     std::array<std::map<BufferId, Cells>, 3> memory_;
+    std::deque<QueuedStep> queue_;
+    std::vector<SequenceResult> previous_;  // of the last step to finish
 };
 
 }  // namespace reprise::testing

@@ -120,11 +120,11 @@ Tokens Client::text() const {
     return tokens;
 }
 
-Rig::Rig(BufferSizes sizes, const EngineOptions& options, int max_rows, bool has_draft_head)
-    : backend(sizes, max_rows, has_draft_head),
+Rig::Rig(BufferSizes sizes, const EngineOptions& options, int max_rows, bool has_draft_head, bool is_gpu)
+    : backend(sizes, max_rows, has_draft_head, is_gpu),
       inbox(std::make_shared<Inbox>(options.slots + options.queue)),
       scheduler(backend, options, *inbox, [this] { return backend.now; }),
-      has_disk_(!options.cache_dir.empty()) {}
+      has_disk_(!options.cache_dir.empty() || options.cache_host > 0) {}
 
 std::shared_ptr<Client> Rig::submit(const GenerationRequest& request) {
     auto client = std::make_shared<Client>(request, inbox->submit(request, backend.now));
@@ -135,6 +135,7 @@ std::shared_ptr<Client> Rig::submit(const GenerationRequest& request) {
 bool Rig::step() {
     const bool worked = scheduler.step();
     require(backend.violation.empty(), backend.violation.c_str());
+    require(backend.is_idle(), "a step is left unfinished");
     audit();
     std::erase_if(clients_, [&](const std::shared_ptr<Client>& client) {
         if (client->generation && client->reads) client->read();

@@ -47,7 +47,8 @@ struct Client {
 // The real scheduler and cache over the fake backend, stepped by hand. It throws at the first broken invariant.
 class Rig {
 public:
-    Rig(BufferSizes sizes, const EngineOptions& options, int max_rows = 512, bool has_draft_head = false);
+    Rig(BufferSizes sizes, const EngineOptions& options, int max_rows = 512, bool has_draft_head = false,
+        bool is_gpu = false);
 
     std::shared_ptr<Client> submit(const GenerationRequest& request);
     // Runs a step, audits the memory, and lets the clients read. False if the scheduler was idle.

@@ -15,6 +15,7 @@ constexpr int kRequestsPerSeed = 100;
 struct Totals {
     int64_t requests = 0;
     int64_t steps = 0;
+    int64_t steps_ahead = 0;
     int64_t refused = 0;
     int64_t cancelled = 0;
     int64_t failed = 0;
@@ -33,7 +34,7 @@ public:
           sizes_(pick({kSmallHybrid, kSmallHybrid, kSmallTransformer, kSmallRecurrent})),
           has_head_(one_in(2)),
           options_(random_options()),
-          rig_(sizes_, options_, pick({8, 48, 256}), has_head_),
+          rig_(sizes_, options_, pick({8, 48, 256}), has_head_, seed % 3 == 0),
           arrival_odds_(pick({1, 4, 30})),
           fault_odds_(pick({40, 400, 4000})) {
         rig_.backend.step_cost = pick({1.0, 10.0, 300.0});
@@ -56,6 +57,7 @@ public:
         while (!open_.empty()) step();
         step();
         require(rig_.scheduler.cache().pools().running_bytes() == 0, "memory is still held after the last request");
+        totals_.steps_ahead += rig_.backend.steps_ahead;
     }
 
 private:
@@ -190,6 +192,7 @@ Totals simulate(uint64_t first_seed, int seeds) {
 
 TEST_CASE("The simulation finds no wrong state, leak or starvation") {
     const Totals totals = simulate(1, 150);
+    CHECK(totals.steps_ahead > 10'000);
     CHECK(totals.refused > 100);
     CHECK(totals.cancelled > 100);
     CHECK(totals.failed > 100);

@@ -1,0 +1,91 @@
+// What the engine does differently for a GPU.
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <latch>
+
+#include "tests/engine/rig.h"
+
+namespace reprise::testing {
+namespace {
+
+class OnGpu {
+public:
+    Rig& start() { return rig_.emplace(sizes, options, 512, false, true); }
+
+    // Lets the copies to host memory finish.
+    void settle() {
+        for (rig_->step(); rig_->scheduler.is_copying(); rig_->step()) rig_->inbox->sleep();
+    }
+
+    BufferSizes sizes = kSmallHybrid;
+    EngineOptions options = plain_options();
+    std::mt19937_64 random{1};
+
+private:
+    std::optional<Rig> rig_;
+};
+
+TEST_CASE_METHOD(OnGpu, "A GPU saves few states, and still resumes within its grid") {
+    Rig& rig = start();
+    const Tokens prompt = random_tokens(random, 8000);
+    rig.run(make_request(prompt, 1));
+    CHECK(rig.backend.resident_buffers(Pool::kState) <= 10);
+    for (const int kept : {1500, 4000, 7900}) {
+        CHECK(kept - rig.run(make_request(splice(prompt, kept, {kVocabulary}), 1))->cached < kGpuGridTokens);
+    }
+}
+
+TEST_CASE_METHOD(OnGpu, "Nearly every decoding step is launched before the last has finished") {
+    sizes = GENERATE(kSmallHybrid, kSmallTransformer, kSmallRecurrent);
+    Rig& rig = start();
+    for (int i = 0; i < 3; ++i) rig.submit(make_request(random_tokens(random, 20), 200));
+    rig.drain();
+    CHECK(rig.backend.steps_ahead >= 180);
+    CHECK(rig.backend.rows == 3 * (20 + 199));
+}
+
+TEST_CASE_METHOD(OnGpu, "A reply that stops with a step behind it is cached whole") {
+    Rig& rig = start();
+    for (int i = 0; i < 20; ++i) {
+        GenerationRequest request = make_request(random_tokens(random, 20), 20000);
+        request.ignore_eos = false;
+        const auto client = rig.run(request);
+        REQUIRE(client->finish == FinishReason::kStop);
+        const Tokens text = client->text();
+        CHECK(rig.run(make_request(text + Tokens{1}, 5))->cached >= std::ssize(text) - 1);
+    }
+}
+
+TEST_CASE_METHOD(OnGpu, "A conversation that has left the GPU returns from host memory, while others stream") {
+    options.cache_ram = 8 * sizes.state;
+    options.cache_host = GENERATE(kMiB, 4 * kSmallHybrid.state);
+    std::latch arrived(1);
+    std::latch may_go_on(1);
+    Rig& rig = start();
+    const Tokens first = random_tokens(random, 300);
+    for (int i = 0; i < 12; ++i) {
+        rig.run(make_request(i == 0 ? first : random_tokens(random, 300), 1));
+        settle();
+    }
+    if (options.cache_host < kMiB) {
+        CHECK(rig.run(make_request(first, 1))->cached == 0);  // the host keeps to its limit
+        return;
+    }
+
+    bool is_first = true;
+    rig.backend.before_upload = [&] {
+        if (!std::exchange(is_first, false)) return;
+        arrived.count_down();
+        may_go_on.wait();
+    };
+    const auto returning = rig.submit(make_request(first, 1));
+    rig.step();
+    arrived.wait();
+    CHECK(rig.run(make_request(random_tokens(random, 10), 30))->choices.size() == 30);
+    may_go_on.count_down();
+    rig.finish(*returning);
+    CHECK(returning->cached >= 300 - kTailTokens);
+}
+
+}  // namespace
+}  // namespace reprise::testing
