@@ -8,8 +8,10 @@ loops and flatters drafts.
 
 import importlib
 import inspect
+import itertools
 import time
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from race import Server, Tokens, main
@@ -18,14 +20,16 @@ MODULES = ["bisect", "queue", "shlex", "netrc", "fnmatch", "sched", "glob", "gra
 TOPICS = ["a lighthouse keeper", "the history of tea", "why leaves change colour", "a journey by night train"]
 FILE_CHARACTERS, REWRITE_TOKENS = 2000, 320
 
+unseen_modules: dict[Server, Iterator[str]] = defaultdict(lambda: itertools.cycle(MODULES))
+
 
 def chat(request: str) -> str:
     return f"<|im_start|>user\n{request}<|im_end|>\n<|im_start|>assistant\n"
 
 
-def rewrite(server: Server, tokens: Tokens) -> float:
+def rewrite(server: Server, _tokens: Tokens) -> float:
     """Tokens a second from the first token to the last."""
-    source = inspect.getsource(importlib.import_module(MODULES[tokens(1)[0] % len(MODULES)]))[:FILE_CHARACTERS]
+    source = inspect.getsource(importlib.import_module(next(unseen_modules[server])))[:FILE_CHARACTERS]
     request = f"```python\n{source}\n```\nWrite this file again, and mend any spelling mistakes in its comments."
     prompt = chat(request) + "```python\n" + source.splitlines(keepends=True)[0]
     body = {"prompt": prompt, "max_tokens": REWRITE_TOKENS, "temperature": 0, "ignore_eos": True, "stream": True}
