@@ -1,8 +1,22 @@
 # The kernels that every device compiles, each as NAME:FILE[:DEFINE...], with the file in kernels/.
 set(REPRISE_GPU_KERNELS
+    attend:attend.kernel
+    attend_merge:attend_merge.kernel
     copy:copy.kernel
     sample_scan:sample_scan.kernel
     sample_pick:sample_pick.kernel
+    delta_rule:delta_rule.kernel
+    embed:embed.kernel
+    finite:finite.kernel
+    matmul_floats_many:matmul.kernel:FLOATS=1:MANY=1
+    matmul_floats_one:matmul.kernel:FLOATS=1:MANY=0
+    matmul_many:matmul.kernel:FLOATS=0:MANY=1
+    matmul_one:matmul.kernel:FLOATS=0:MANY=0
+    norm:norm.kernel
+    quantize:quantize.kernel
+    remember:remember.kernel
+    rope:rope.kernel
+    shift:shift.kernel
 )
 
 # Sets kernel_name, kernel_file and kernel_flags from one entry.

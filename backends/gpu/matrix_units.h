@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "backends/gpu/device.h"
+#include "backends/gpu/kernels/params.h"
 
 namespace reprise::gpu {
 
@@ -38,6 +39,12 @@ struct MatmulJob {
     bool accumulate = false;  // never with a gate
     Address scratch = 0;      // 4 * bucket * cols bytes
 };
+
+// Writes a job's input, normed, to its scratch as f16 [row][cols].
+inline Launch halves_of_input(const MatmulJob& job) {
+    return {"norm", Grid{job.bucket},
+            NormParams{job.pass, job.in, job.norm, job.scratch, job.epsilon, job.cols, job.cols, 1}};
+}
 
 // Causal attention of each row over the positions of its pages from `first_position` on; zeros if there are none.
 struct AttendJob {

@@ -27,6 +27,7 @@ macro(reprise_embed_shaders folder)
     endforeach()
 endmacro()
 reprise_embed_shaders(gpu ${REPRISE_GPU_KERNELS})
+reprise_embed_shaders(vulkan cooperative_matmul:cooperative_matmul.comp)
 if(REPRISE_TESTS)
     reprise_embed_shaders(cuda ${REPRISE_TENSOR_KERNELS}) # so that lavapipe tests them
 endif()

@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "backends/vulkan/adapter.h"
+#include "backends/vulkan/cooperative_matrices.h"
 #include "backends/vulkan/spirv.h"
 
 namespace reprise {
@@ -84,7 +85,8 @@ public:
     }
 
     [[nodiscard]] const gpu::DeviceInfo& info() const override { return adapter_.info; }
-    [[nodiscard]] const gpu::MatrixUnits* matrix_units() const override { return nullptr; }
+    [[nodiscard]] const gpu::MatrixUnits* matrix_units() const override {
+ return CooperativeMatrices::suits(adapter_.matrix_tile, info().lanes) ? &matrices_ : nullptr; }
 
     std::unique_ptr<gpu::Memory> allocate(size_t bytes, gpu::Place place) override {
         if (bytes > info().max_allocation) {
@@ -226,6 +228,7 @@ private:
     Api vk_;
     Adapter adapter_;
     VkDevice device_;
+    CooperativeMatrices matrices_;
     Stream steps_;
     Stream copies_;
     std::mutex queue_mutex_;

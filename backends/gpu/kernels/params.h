@@ -15,8 +15,124 @@ const int kHasBlocks = 128;
 const int kHasLevels = 256;
 const int kBrainFloat = 512;
 
+// Further flags in a product's format: what becomes of its result y.
+const int kAccumulates = 1024;  // out += y
+const int kGatesOut = 2048;     // out = y * silu(out)
+const int kGatedByNext = 4096;  // out = y * silu(the next product), which has the same shape and format
+
+const int kMaxProducts = 4;
+const int kMatmulThreads = 256;
+const int kMatmulTileRows = 8;
+const int kMaxFusedCols = 18432;  // that matmul_one can quantise into shared memory
+const int kLongCols = 4096;       // from here on 32 threads share a row of weights, and 16 below
+
+const int kPagePositions = 64;
+const int kMaxHeadSize = 256;
+const int kAttendHeads = 4;   // that share a workgroup
+const int kAttendParts = 64;  // page i belongs to part i % kAttendParts of the context
+
+const int kMaxDeltaSize = 128;
+
 struct CopyParams {
     Address pass;
+};
+
+struct EmbedParams {
+    Address pass;
+    Address table;
+    Address target;
+    int format;
+    int rows;
+    int cols;
+    int unused;
+};
+
+struct FiniteParams {
+    Address pass;
+    Address source;
+    int width;
+    int unused;
+};
+
+struct ProductInfo {
+    Address weights;
+    Address target;
+    int rows;  // 0 if there is no product, or if this is a gate
+    int format;
+};
+
+struct MatmulParams {
+    Address pass;
+    Address source;  // floats, but for matmul_many what the quantize kernel wrote
+    Address norm;
+    ProductInfo products[kMaxProducts];
+    float epsilon;
+    int cols;
+};
+
+// A recurrent op's input at each step, and where it lies in states and records.
+struct History {
+    Address source;
+    int width;
+    int window;  // how many of the latest inputs a state begins with
+    int state_bytes;
+    int record_bytes;
+};
+
+struct RecurrentParams {
+    Address pass;
+    History history;
+    Address target;
+    // The rest is the delta rule's. A record holds decay and strength after the input.
+    Address decay;
+    Address strength;
+    Address gate;
+    Address conv;
+    Address decay_rate;
+    Address decay_bias;
+    Address norm;
+    float epsilon;
+    int key_heads;
+    int value_heads;
+    int key_size;
+    int value_size;
+    int tiled;
+};
+
+struct RopeParams {
+    Address pass;
+    Address queries;
+    Address keys;
+    Address values;
+    Address query_norm;
+    Address key_norm;
+    Address frequencies;
+    Address target;  // for the queries
+    float query_epsilon;
+    float key_epsilon;
+    int heads;     // 0 for no queries
+    int kv_heads;  // 0 for no keys and values
+    int head_size;
+    int query_stride;  // between heads
+    int pairs;
+    int neighbours;
+    int slice_bytes;
+    int unused;
+};
+
+// As AttendJob.
+struct AttendParams {
+    Address pass;
+    Address queries;
+    Address gates;
+    Address target;
+    Address parts;  // if set, each part is left there for attend_merge: f32 [row][head][part][head_size + 4]
+    int heads;
+    int kv_heads;
+    int head_size;
+    int first_position;
+    int slice_bytes;
+    int unused;
 };
 
 struct NormParams {

@@ -17,6 +17,7 @@ struct Pass {
     Address sequences;  // SequenceInfo[sequence_count]
     Address copies;     // CopyInfo[copy_count], made first
     Address samples;    // what Sampler::describe() returned for the rows
+    Address failures;   // int[row_count] in host memory, set for rows that are not finite
     int row_count;
     int sequence_count;
     int copy_count;
@@ -54,9 +55,9 @@ struct SaveInfo {
 };
 
 struct CopyInfo {
-    Address from;
+    Address from;  // 0 stands for zeros
     Address to;
-    int vectors;  // of 16 bytes
+    int vectors;  // of 16 bytes; 0 copies one token
     int unused;
 };
 

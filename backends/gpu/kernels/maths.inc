@@ -1,0 +1,25 @@
+// Arithmetic that several kernels share.
+
+FN float sum_of(vec4 v) { return (v.x + v.y) + (v.z + v.w); }
+
+FN float sigmoid(float x) { return 1.0f / (1.0f + exp(min(-x, 80.0f))); }
+FN vec4 sigmoid(vec4 v) { return vec4(sigmoid(v.x), sigmoid(v.y), sigmoid(v.z), sigmoid(v.w)); }
+FN float silu(float x) { return x * sigmoid(x); }
+
+FN float rms_factor(float squares, int count, float epsilon) { return inversesqrt(squares / float(count) + epsilon); }
+
+FN int stride_of(int width) { return (width + 3) & ~3; }
+
+FN Address row_at(Address rows, int row, int width) { return offset_by(rows, row, 4 * stride_of(width)); }
+
+SHARED float wave_sums[64];
+
+// Over a workgroup of 256 threads, once in a kernel. It is also a barrier.
+FN float group_sum(float x) {
+    x = wave_sum(x);
+    if (LANE == 0) wave_sums[WAVE] = x;
+    sync_group();
+    float sum = 0.0f;
+    for (int wave = 0; wave < 256 / LANES; ++wave) sum += wave_sums[wave];
+    return sum;
+}

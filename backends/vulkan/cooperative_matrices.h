@@ -1,0 +1,17 @@
+#pragma once
+
+#include "backends/gpu/matrix_units.h"
+
+namespace reprise::vulkan {
+
+// Matmuls of many rows on VK_KHR_cooperative_matrix. Attention stays with the shared kernels.
+class CooperativeMatrices final : public gpu::MatrixUnits {
+public:
+    // Whether the kernel can share its tiles out among waves of this size.
+    static bool suits(int tile, int lanes) { return tile == 8 || (tile == 16 && lanes >= 16); }
+
+    bool matmul(const gpu::MatmulJob& job, std::vector<gpu::Launch>& launches) const override;
+    bool attend(const gpu::AttendJob& /*job*/, std::vector<gpu::Launch>& /*launches*/) const override { return false; }
+};
+
+}  // namespace reprise::vulkan
