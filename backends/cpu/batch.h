@@ -7,6 +7,7 @@
 #include "backends/cpu/buffer_pools.h"
 #include "backends/cpu/workers.h"
 #include "backends/ops.h"
+#include "backends/step_rules.h"
 
 namespace reprise::cpu {
 
@@ -25,7 +26,6 @@ struct Batch {
 
     [[nodiscard]] int size() const { return static_cast<int>(rows.size()); }
 
-    // Rows whose tokens are still to be sampled get token 0.
     void assign(std::span<const SequenceStep> steps) {
         sequences = steps;
         first_rows.clear();
@@ -36,7 +36,7 @@ struct Batch {
             first_rows.push_back(size());
             for (int position = step.position; position < step.position + step.rows; ++position) {
                 rows.push_back({sequence, position});
-                tokens.push_back(static_cast<size_t>(position) < step.tokens.size() ? step.tokens[position] : 0);
+                tokens.push_back(token_at(step, position));
             }
         }
     }

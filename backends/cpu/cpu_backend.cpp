@@ -26,22 +26,6 @@ ScratchBytes scratch_for(const Program& program) {
     return bytes;
 }
 
-void check_shapes(const Program& program) {
-    const auto check = [](int size, const std::string& what) {
-        if (size % kVectorFloats == 0) return;
-        throw std::runtime_error("unsupported model: " + what + " is " + std::to_string(size) +
-                                 ", which is not a multiple of " + std::to_string(kVectorFloats));
-    };
-    for (const Matrix& matrix : program.matrices) check(matrix.cols, "the row length of " + matrix.name);
-    check(program.attention.head_size, "the attention head size");
-    for (const Op& op : program.ops) {
-        if (const auto* delta = std::get_if<DeltaRuleOp>(&op)) {
-            check(delta->shape.key_size, "the DeltaNet key size");
-            check(delta->shape.value_size, "the DeltaNet value size");
-        }
-    }
-}
-
 class CpuBackend final : public Backend {
 public:
     CpuBackend(Program program, int threads)
@@ -144,11 +128,10 @@ private:
             results[i].choices.resize(step.outputs);
             for (int output = 0; output < step.outputs; ++output) {
                 const int row = step.rows - step.outputs + output;
-                const int next = step.position + row + 1;
                 SampleRow sampled = sample_row(i, row);
                 sampled.logprobs = step.sampling->logprobs;
                 if (!step.masks.empty()) sampled.mask = step.masks[output];
-                if (next < step.prompt_length) sampled.given = step.tokens[next];
+                sampled.given = given_after(step, row);
                 requests_.push_back({hidden[batch_.first_rows[i] + row], sampled, &results[i].choices[output]});
             }
         }
@@ -166,15 +149,9 @@ private:
             const int end = batch_.first_rows[i] + step.rows;
             result.failed = false;
             for (int row = batch_.first_rows[i]; row < end; ++row) result.failed |= !all_finite(hidden[row]);
-            for (int output = 0; output < step.outputs; ++output) {
-                result.failed |= requests[output].failed;
-                last_sampled_[i] = result.choices[output].token;
-                const int next_row = end - step.outputs + output + 1;
-                if (next_row < end && batch_.tokens[next_row] != last_sampled_[i]) {
-                    result.choices.resize(output + 1);
-                    break;
-                }
-            }
+            drop_after_wrong_draft(std::span(batch_.tokens).first(end), result.choices);
+            for (size_t output = 0; output < result.choices.size(); ++output) result.failed |= requests[output].failed;
+            if (step.outputs > 0) last_sampled_[i] = result.choices.back().token;
             requests += step.outputs;
         }
     }
@@ -215,7 +192,7 @@ std::string cpu_instruction_set() {
 }
 
 std::unique_ptr<Backend> make_cpu_backend(Program program, int threads) {
-    cpu::check_shapes(program);
+    check_shapes(program);
     return std::make_unique<cpu::CpuBackend>(std::move(program), threads);
 }
 

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "backends/cpu/file_block.h"
+#include "backends/weights/file_block.h"
 
 namespace reprise::cpu {
 namespace {

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "backends/cpu/packed_matrix.h"
-#include "backends/cpu/thread_pool.h"
 #include "backends/system/mapped_memory.h"
+#include "backends/system/thread_pool.h"
 
 namespace reprise::cpu {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstddef>
 
-#include "backends/cpu/thread_pool.h"
 #include "backends/system/mapped_memory.h"
+#include "backends/system/thread_pool.h"
 
 namespace reprise::cpu {
 

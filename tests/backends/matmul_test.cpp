@@ -19,7 +19,7 @@ Matrix random_matrix(Random& random, const WeightTypeInfo& info, int rows, int c
     for (size_t at = 0; at < bytes.size(); at += info.block_bytes) {
         const int fill = std::array{0x00, 0x80, 0x7F, 0xFF}[pick(random, 0, 3)];
         for (int i = 0; i < info.block_bytes; ++i) bytes[at + i] = static_cast<std::byte>(extreme ? fill : random());
-        for (int half = 0; half < (cpu::layout_of(info.type).has_min ? 2 : 1); ++half) {
+        for (int half = 0; half < (layout_of(info.type).has_min ? 2 : 1); ++half) {
             const hwy::float16_t scale = hwy::F16FromF32(random_floats(random, 1, 0, 0.01F)[0]);
             std::memcpy(&bytes[at + (info.type == WeightType::kQ6_K ? 208 : 2 * half)], &scale, sizeof scale);
         }

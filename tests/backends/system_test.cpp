@@ -7,10 +7,10 @@
 #include <fstream>
 #include <stdexcept>
 
-#include "backends/cpu/thread_pool.h"
 #include "backends/system/mapped_memory.h"
 #include "backends/system/prefaulter.h"
 #include "backends/system/resources.h"
+#include "backends/system/thread_pool.h"
 
 namespace reprise::test {
 namespace {
@@ -73,7 +73,7 @@ TEST_CASE("the prefaulter backs memory without changing it") {
 }
 
 TEST_CASE("the thread pool runs each task once, passes on errors, and sleeps when idle") {
-    cpu::ThreadPool pool(5);
+    ThreadPool pool(5);
     for (int loop = 0; loop < 3000; ++loop) {
         std::vector<int> runs(loop % 23);
         pool.for_each(loop % 23, [&](int task, int /*thread*/) { ++runs[task]; });

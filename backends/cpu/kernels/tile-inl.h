@@ -6,8 +6,8 @@
 #define REPRISE_TILE_INL_H
 #endif
 
-#include "backends/cpu/file_block.h"
 #include "backends/cpu/kernels/activations-inl.h"
+#include "backends/weights/file_block.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace reprise::cpu::HWY_NAMESPACE {

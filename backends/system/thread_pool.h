@@ -7,7 +7,7 @@
 #include <thread>
 #include <vector>
 
-namespace reprise::cpu {
+namespace reprise {
 
 // Runs loops of tasks on persistent threads, which spin briefly between loops and then sleep.
 // A loop ends when its tasks are done, not when every thread has shown up, so a descheduled thread holds nobody up.
@@ -49,4 +49,4 @@ private:
     std::vector<std::jthread> workers_;
 };
 
-}  // namespace reprise::cpu
+}  // namespace reprise

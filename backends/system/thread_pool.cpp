@@ -1,11 +1,11 @@
-#include "backends/cpu/thread_pool.h"
+#include "backends/system/thread_pool.h"
 
 #include <hwy/cache_control.h>
 
 #include <chrono>
 #include <utility>
 
-namespace reprise::cpu {
+namespace reprise {
 namespace {
 
 // Longer than the gap between two steps, so that a busy engine never pays for a wake-up.
@@ -103,4 +103,4 @@ void ThreadPool::work(int thread) {
     }
 }
 
-}  // namespace reprise::cpu
+}  // namespace reprise

@@ -6,7 +6,7 @@
 
 #include "backends/weights/type.h"
 
-namespace reprise::cpu {
+namespace reprise {
 
 template <class T>
 T read_at(const uint8_t* bytes) {
@@ -103,4 +103,4 @@ private:
     }
 };
 
-}  // namespace reprise::cpu
+}  // namespace reprise

@@ -1,0 +1,96 @@
+#include "backends/gpu/buffer_pools.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace reprise::gpu {
+namespace {
+
+// Large enough that a full device stays far below Vulkan's 4,096 allocations.
+size_t slab_bytes(const DeviceInfo& device) {
+    return std::max(device.free_memory / 1024, size_t{16} << 20);
+}
+
+}  // namespace
+
+size_t BufferPools::slack_bytes(const DeviceInfo& device) {
+    return 2 * slab_bytes(device) * std::tuple_size_v<decltype(shelves_)>;
+}
+
+void BufferPools::reserve(Pool pool, int count) {
+    if (count == 0 || sizes_.of(pool) == 0) return;
+    Shelf& shelf = shelf_of(pool);
+    shelf.stride = aligned(sizes_.of(pool));
+    shelf.slab_slots = std::clamp<size_t>(slab_bytes(device_.info()) / shelf.stride, 1, count);
+}
+
+Region BufferPools::home(Shelf& shelf, BufferId id) {
+    if (id >= std::ssize(shelf.homes)) shelf.homes.resize(id + 1);
+    Slot& slot = shelf.homes[id];
+    if (slot.slab == nullptr) {
+        if (shelf.empty.empty()) {
+            Slab& slab = shelf.slabs.emplace_back(device_.allocate(shelf.slab_slots * shelf.stride, Place::kDevice),
+                                                  std::vector(shelf.slab_slots, kNoBuffer));
+            for (size_t i = shelf.slab_slots; i-- > 0;) shelf.empty.push_back({&slab, i});
+        }
+        slot = shelf.empty.back();
+        shelf.empty.pop_back();
+        slot.slab->tenants[slot.index] = id;
+    }
+    return {slot.slab->memory.get(), slot.index * shelf.stride};
+}
+
+Region BufferPools::locked_home(Pool pool, BufferId id) {
+    const std::scoped_lock lock(shelf_mutex_);
+    return home(shelf_of(pool), id);
+}
+
+bool BufferPools::release(Pool pool, BufferId id) {
+    const std::scoped_lock lock(shelf_mutex_);
+    Shelf& shelf = shelf_of(pool);
+    if (id >= std::ssize(shelf.homes) || shelf.homes[id].slab == nullptr) return false;
+    const Slot slot = std::exchange(shelf.homes[id], {});
+    slot.slab->tenants[slot.index] = kNoBuffer;
+    shelf.empty.push_back(slot);
+    // Half a slab to spare keeps a pool that hovers at one size from freeing and allocating in turn.
+    return shelf.empty.size() >= shelf.slab_slots * 3 / 2;
+}
+
+void BufferPools::compact(Pool pool) {
+    const std::scoped_lock lock(transfer_mutex_, shelf_mutex_);
+    Shelf& shelf = shelf_of(pool);
+    if (shelf.empty.size() < shelf.slab_slots) return;
+    const auto slab = std::ranges::max_element(
+        shelf.slabs, {}, [](const Slab& one) { return std::ranges::count(one.tenants, kNoBuffer); });
+    std::erase_if(shelf.empty, [&](const Slot& slot) { return slot.slab == &*slab; });
+    for (const BufferId id : slab->tenants) {
+        if (id == kNoBuffer) continue;
+        const Region from = home(shelf, id);
+        shelf.homes[id] = {};
+        device_.copy(from, home(shelf, id), sizes_.of(pool));
+    }
+    shelf.slabs.erase(slab);
+}
+
+Address BufferPools::address(Pool pool, BufferId id) {
+    return id == kNoBuffer ? 0 : locked_home(pool, id).address();
+}
+
+std::span<const Address> BufferPools::addresses(Pool pool, std::span<const BufferId> ids) {
+    const std::scoped_lock lock(shelf_mutex_);
+    addresses_.clear();
+    for (const BufferId id : ids) addresses_.push_back(home(shelf_of(pool), id).address());
+    return addresses_;
+}
+
+void BufferPools::download(Pool pool, BufferId id, std::span<std::byte> bytes) {
+    const std::scoped_lock lock(transfer_mutex_);
+    staging_.download(locked_home(pool, id), bytes);
+}
+
+void BufferPools::upload(Pool pool, BufferId id, std::span<const std::byte> bytes) {
+    const std::scoped_lock lock(transfer_mutex_);
+    staging_.upload(bytes, locked_home(pool, id));
+}
+
+}  // namespace reprise::gpu

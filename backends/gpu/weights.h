@@ -1,0 +1,33 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "backends/gpu/matrix_units.h"
+#include "backends/ops.h"
+
+namespace reprise::gpu {
+
+// A program's matrices and vectors, on the device.
+class Weights {
+public:
+    Weights(const Program& program, Device& device, int threads);
+
+    static size_t bytes_for(const Program& program);
+
+    [[nodiscard]] const DeviceMatrix& operator[](MatrixId id) const { return matrices_[id]; }
+    // The copy of one of the program's own vectors; 0 for an empty one.
+    [[nodiscard]] Address operator[](const std::vector<float>& vector) const {
+        return vector.empty() ? 0 : vectors_.at(vector.data());
+    }
+
+private:
+    std::vector<std::unique_ptr<Memory>> memory_;
+    std::vector<DeviceMatrix> matrices_;
+    std::map<const float*, Address> vectors_;
+};
+
+size_t bytes_of(const DeviceMatrix& matrix);
+
+}  // namespace reprise::gpu
