@@ -66,6 +66,8 @@ public:
     [[nodiscard]] const BackendTraits& traits() const override { return traits_; }
     void reserve(Pool pool, int count) override { pools_.reserve(pool, count); }
 
+    void prepare(Pool pool, BufferId id) override { pools_.address(pool, id); }
+
     void release(Pool pool, BufferId id) override {
         if (!pools_.release(pool, id)) return;
         drain();

@@ -139,7 +139,7 @@ Address Sampler::describe(std::span<const SampleRequest> requests, int first_res
     return inputs.put(infos);
 }
 
-bool Sampler::read(int result, const SampleRequest& /*request*/, TokenChoice& choice) const {
+bool Sampler::read(int result, TokenChoice& choice) const {
     const std::byte* bytes = results_->host + result * kResultBytes;
     SampleResult head;
     std::memcpy(&head, bytes, sizeof head);

@@ -42,7 +42,7 @@ public:
     Address describe(std::span<const SampleRequest> requests, int first_result, StepInputs& inputs);
 
     // After the wait. False if a logit was NaN or infinitely large, or if no token was allowed.
-    bool read(int result, const SampleRequest& request, TokenChoice& choice) const;
+    bool read(int result, TokenChoice& choice) const;
 
 private:
     // The distinct tokens of `earlier` that penalties apply to, as the kernel reads them.

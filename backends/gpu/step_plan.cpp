@@ -84,11 +84,11 @@ void StepPlan::lay_out_rows(const Step& step, const StepPlan& previous, StepInpu
     }
 }
 
-SampleRequest& StepPlan::request(const SequenceStep& step, int row, Result result) {
+SampleRequest& StepPlan::request(const SequenceStep& step, const Entry& entry, int row, Result result) {
     results_.push_back(result);
     return requests_.emplace_back(SampleRequest{.params = step.sampling,
                                                 .earlier = step.tokens.first(step.position),
-                                                .latest = token_address(entries_[result.entry].first_row),
+                                                .latest = token_address(entry.first_row),
                                                 .latest_count = row + 1,
                                                 .prompt_length = step.prompt_length});
 }
@@ -119,8 +119,8 @@ void StepPlan::add_drafts(const Step& step, const DraftHead& head, StepInputs& i
         std::vector<RowInfo> rows;
         for (const int i : drafting) {
             const int row = entries_[i].first_row + depth;
-            const Result result{i, row + 1, workspace.value(head.hidden, count(rows))};
-            request(step.sequences[i], depth, result).token_out = token_address(row + 1);
+            const Result result{row + 1, workspace.value(head.hidden, count(rows))};
+            request(step.sequences[i], entries_[i], depth, result).token_out = token_address(row + 1);
             rows.push_back({token_address(row), entries_[i].pages, step.sequences[i].position + depth, count(rows)});
         }
         add_pass(PassKind::kDraft, kFirstDraftSlot + depth, {.rows = inputs.put(rows), .row_count = count(rows)});
@@ -173,12 +173,11 @@ void StepPlan::add_outputs(const Step& step, StepInputs& inputs) {
             const int row = sequence.rows - sequence.outputs + output;
             const Address token = workspace.sampled(first_result_ + count(results_));
             const Address hidden = workspace.value(context_.model.program.hidden, entry.first_row + row);
-            SampleRequest& sampled = request(sequence, row, {i, -1, hidden});
+            SampleRequest& sampled = request(sequence, entry, row, {-1, hidden});
             sampled.token_out = token;
             sampled.given = given_after(sequence, row);
             sampled.logprobs = sequence.sampling->logprobs;
             if (!sequence.masks.empty()) sampled.mask = sequence.masks[output];
-            entry.reporting = {.logprobs = sampled.logprobs, .top_logprobs = sequence.sampling->top_logprobs};
         }
     }
     add_logits(first, inputs);
@@ -205,11 +204,7 @@ void StepPlan::add_logits(size_t first, StepInputs& inputs) {
 
 void StepPlan::collect(std::span<SequenceResult> results) {
     const auto read = [&](int index, TokenChoice& choice) {
-        const SamplingParams& reporting = entries_[results_[index].entry].reporting;
-        const SampleRequest& request = requests_[index];
-        return context_.sampler.read(first_result_ + index,
-                                     {.params = &reporting, .given = request.given, .logprobs = request.logprobs},
-                                     choice);
+        return context_.sampler.read(first_result_ + index, choice);
     };
     for (int i = 0; i < count(results_) && results_[i].drafted_row >= 0; ++i) {
         TokenChoice guess;

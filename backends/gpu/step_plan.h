@@ -57,13 +57,11 @@ private:
         int first_output = 0;  // among the results
         bool has_drafts = false;
         Address pages = 0;
-        SamplingParams reporting;   // only what says which log-probabilities come back
         std::optional<Token> last;  // sampled; known once collected
     };
 
     // A row of logits.
     struct Result {
-        int entry;
         int drafted_row;  // -1 for an output
         Address hidden;
     };
@@ -76,7 +74,7 @@ private:
     void add_logits(size_t first, StepInputs& inputs);
     void add_pass(PassKind kind, int slot, const Pass& pass);
 
-    SampleRequest& request(const SequenceStep& step, int row, Result result);
+    SampleRequest& request(const SequenceStep& step, const Entry& entry, int row, Result result);
     [[nodiscard]] Address token_address(int row) const { return device_tokens_ + sizeof(Token) * row; }
     [[nodiscard]] Address carried(const SequenceStep& step, RecurrentSlice slice) const;
 

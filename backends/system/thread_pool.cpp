@@ -1,12 +1,18 @@
 #include "backends/system/thread_pool.h"
 
-#include <hwy/cache_control.h>
-
 #include <chrono>
 #include <utility>
 
 namespace reprise {
 namespace {
+
+void relax() {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("isb");
+#endif
+}
 
 // Longer than the gap between two steps, so that a busy engine never pays for a wake-up.
 constexpr auto kSpinTime = std::chrono::microseconds(1000);
@@ -18,7 +24,7 @@ bool spin_until(const Ready& ready) {
     for (std::chrono::steady_clock::time_point deadline;; std::this_thread::yield()) {
         for (int i = 0; i < kPollsPerYield; ++i) {
             if (ready()) return true;
-            hwy::Pause();
+            relax();
         }
         const auto now = std::chrono::steady_clock::now();
         if (deadline == decltype(deadline){}) deadline = now + kSpinTime;

@@ -54,7 +54,7 @@ public:
         Choices choices;
         for (int i = 0; i < pass.row_count; ++i) {
             TokenChoice choice;
-            choices.push_back(sampler_.read(i, requests[i], choice) ? std::optional(choice) : std::nullopt);
+            choices.push_back(sampler_.read(i, choice) ? std::optional(choice) : std::nullopt);
             Token fed = 0;
             std::memcpy(&fed, inputs_->host + (requests[i].token_out - inputs_->address), sizeof fed);
             REQUIRE((fed == choice.token && fed >= 0 && fed < std::ssize(rows[i].logits)));

@@ -4,6 +4,8 @@
 #include <numeric>
 
 #include "backends/cpu/cpu_backend.h"
+#include "backends/gpu/gpu_backend.h"
+#include "tests/backends/devices.h"
 #include "tests/backends/plain_ops.h"
 #include "tests/backends/random_program.h"
 
@@ -15,12 +17,19 @@ constexpr int kPages = kLength / kPageTokens + 1;
 constexpr int kRecords = 100;
 const SamplingParams kScoring{.seed = 5, .logprobs = true, .top_logprobs = 5};
 
-std::unique_ptr<Backend> start(const Program& program, int threads) {
-    std::unique_ptr<Backend> backend = make_cpu_backend(program, threads);
+std::unique_ptr<Backend> start(const Program& program, int threads, bool exact = true) {
+    std::unique_ptr<Backend> backend =
+        gpu_device() ? make_gpu_backend(program, gpu_device(), {exact, threads}) : make_cpu_backend(program, threads);
     backend->reserve(Pool::kState, 16);
     backend->reserve(Pool::kRecord, 4 * kRecords);
     backend->reserve(Pool::kPage, 4 * kPages);
     return backend;
+}
+
+// A CPU's kernels come in a variant for each instruction set.
+template <class Body>
+void for_each_variant(const Body& body) {
+    gpu_device() ? body() : for_each_instruction_set(body);
 }
 
 std::vector<Token> random_tokens(Random& random) {
@@ -93,14 +102,14 @@ struct Reader {
 
 }  // namespace
 
-TEST_CASE("every op agrees with its plain twin") {
+TEST_CASE("every op agrees with its plain twin", "[device]") {
     for (unsigned seed = 0; seed < 6; ++seed) {
         CAPTURE(seed);
         Random random(seed);
         const Program program = RandomProgram(seed, false).program;
         const std::vector<Token> tokens = random_tokens(random);
         const auto expected = plain_logprobs(program, tokens);
-        for_each_instruction_set([&] {
+        for_each_variant([&] {
             Reader reader{0, tokens};
             reader.read_to(*start(program, 2), kLength);
             double worst = 0;
@@ -116,8 +125,8 @@ TEST_CASE("every op agrees with its plain twin") {
     }
 }
 
-TEST_CASE("results and state bits do not depend on steps, replay, checkpoints, neighbours or threads") {
-    for_each_instruction_set([] {
+TEST_CASE("results and state bits do not depend on steps, replay, checkpoints, neighbours or threads", "[device]") {
+    for_each_variant([] {
         for (unsigned seed = 0; seed < 4; ++seed) {
             CAPTURE(seed);
             Random random(seed);
@@ -158,7 +167,7 @@ TEST_CASE("results and state bits do not depend on steps, replay, checkpoints, n
     });
 }
 
-TEST_CASE("drafts change neither tokens nor state bits, whether all, some or none are right") {
+TEST_CASE("drafts change neither tokens nor state bits, whether all, some or none are right", "[device]") {
     Random random(1);
     const auto backend = start(RandomProgram(1, true).program, 2);
     constexpr int kPrompt = 50;
@@ -185,7 +194,7 @@ TEST_CASE("drafts change neither tokens nor state bits, whether all, some or non
     CHECK((bytes_of(*backend, Pool::kState, 1) == bytes_of(*backend, Pool::kState, 0)));
 }
 
-TEST_CASE("a sampled token feeds the next step unseen") {
+TEST_CASE("a sampled token feeds the next step unseen", "[device]") {
     Random random(2);
     const auto backend = start(RandomProgram(2, false).program, 2);
     Reader reader{0, random_tokens(random), 9};
@@ -198,7 +207,7 @@ TEST_CASE("a sampled token feeds the next step unseen") {
     CHECK((run_alone(*backend, reader.plan(1, false)).choices == fed.choices));
 }
 
-TEST_CASE("a sequence resumes from a copied page, and from buffers that were downloaded") {
+TEST_CASE("a sequence resumes from a copied page, and from buffers that were downloaded", "[device]") {
     Random random(3);
     const auto backend = start(RandomProgram(4, false).program, 2);
     Reader first{0, random_tokens(random)};
@@ -219,7 +228,7 @@ TEST_CASE("a sequence resumes from a copied page, and from buffers that were dow
     CHECK((run_alone(*backend, branch.plan(30, true), {&copy, 1}).choices == expected));
 }
 
-TEST_CASE("NaN fails its own sequence, and leaves no trace in the buffers that it used") {
+TEST_CASE("NaN fails its own sequence, and leaves no trace in the buffers that it used", "[device]") {
     for (const bool quantized : {false, true}) {
         Random random(4);
         const auto backend = start(RandomProgram(0, quantized).program, 2);
