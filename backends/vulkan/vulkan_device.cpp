@@ -86,7 +86,8 @@ public:
 
     [[nodiscard]] const gpu::DeviceInfo& info() const override { return adapter_.info; }
     [[nodiscard]] const gpu::MatrixUnits* matrix_units() const override {
- return CooperativeMatrices::suits(adapter_.matrix_tile, info().lanes) ? &matrices_ : nullptr; }
+        return CooperativeMatrices::suits(adapter_.matrix_tile, info().lanes) ? &matrices_ : nullptr;
+    }
 
     std::unique_ptr<gpu::Memory> allocate(size_t bytes, gpu::Place place) override {
         if (bytes > info().max_allocation) {
@@ -206,8 +207,8 @@ private:
             .sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, .codeSize = 4 * words.size(), .pCode = words.data()};
         VkShaderModule module = VK_NULL_HANDLE;
         check(vk_.CreateShaderModule(device_, &code, nullptr, &module), "load a kernel");
-        const std::array values{info().lanes, adapter_.matrix_tile};
-        const std::array<VkSpecializationMapEntry, 2> entries{{{0, 0, sizeof(int)}, {1, sizeof(int), sizeof(int)}}};
+        const std::array<int, 3> values{info().lanes, adapter_.matrix_tile, info().type == gpu::DeviceType::kSoftware};
+        const std::array<VkSpecializationMapEntry, 3> entries{{{0, 0, 4}, {1, 4, 4}, {2, 8, 4}}};
         const VkSpecializationInfo constants{entries.size(), entries.data(), sizeof values, values.data()};
         VkPipelineShaderStageRequiredSubgroupSizeCreateInfo lanes{
             VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO, nullptr,

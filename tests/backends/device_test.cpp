@@ -1,11 +1,87 @@
 // What only a GPU backend has: its device, its pools, and how little it asks of the host.
 #include <algorithm>
 
+#include "backends/gpu/gpu_backend.h"
 #include "backends/gpu/kernels/params.h"
-#include "tests/backends/devices.h"
-#include "tests/backends/support.h"
+#include "tests/backends/plain_ops.h"
+#include "tests/backends/reader.h"
+#include "tests/backends/wrapped_device.h"
 
 namespace reprise::test {
+namespace {
+
+class WatchedDevice final : public WrappedDevice {
+public:
+    std::unique_ptr<gpu::Memory> allocate(size_t bytes, gpu::Place place) override {
+        ++allocations;
+        auto watched = std::make_unique<Watched>();
+        watched->inner = WrappedDevice::allocate(bytes, place);
+        static_cast<gpu::Memory&>(*watched) = *watched->inner;
+        watched->live = &live_;
+        live_.push_back(watched.get());
+        return watched;
+    }
+
+    void copy(gpu::Region from, gpu::Region to, size_t bytes) override {
+        ++copies;
+        const auto inner = [](gpu::Region region) {
+            return gpu::Region{static_cast<const Watched*>(region.memory)->inner.get(), region.offset};
+        };
+        WrappedDevice::copy(inner(from), inner(to), bytes);
+    }
+
+    std::unique_ptr<gpu::Recording> record(std::span<const gpu::Launch> launches) override {
+        ++recordings;
+        return WrappedDevice::record(launches);
+    }
+
+    void replay(std::span<const gpu::Recording* const> queue) override {
+        ++replays;
+        before_ = host_bytes();
+        WrappedDevice::replay(queue);
+    }
+
+    void wait() override {
+        ++waits;
+        WrappedDevice::wait();
+        const std::vector<std::byte> after = host_bytes();
+        returned = std::inner_product(after.begin(), after.end(), before_.begin(), 0, std::plus(), std::not_equal_to());
+    }
+
+    [[nodiscard]] size_t held() const {
+        size_t bytes = 0;
+        for (const gpu::Memory* memory : live_) bytes += memory->host == nullptr ? memory->bytes : 0;
+        return bytes;
+    }
+
+    int allocations = 0;
+    int copies = 0;
+    int recordings = 0;
+    int replays = 0;
+    int waits = 0;
+    int returned = 0;  // bytes of host memory that the last step changed
+
+private:
+    struct Watched : gpu::Memory {
+        ~Watched() override { std::erase(*live, this); }
+
+        std::unique_ptr<gpu::Memory> inner;
+        std::vector<const gpu::Memory*>* live = nullptr;
+    };
+
+    [[nodiscard]] std::vector<std::byte> host_bytes() const {
+        std::vector<std::byte> bytes;
+        for (const gpu::Memory* memory : live_) {
+            if (memory->host != nullptr) bytes.insert(bytes.end(), memory->host, memory->host + memory->bytes);
+        }
+        return bytes;
+    }
+
+    std::vector<const gpu::Memory*> live_;
+    std::vector<std::byte> before_;
+};
+
+}  // namespace
 
 TEST_CASE("a recording runs again with new inputs, and reaches host memory", "[.gpu]") {
     using namespace gpu;
@@ -29,6 +105,88 @@ TEST_CASE("a recording runs again with new inputs, and reaches host memory", "[.
         device.wait();
         CHECK(shared.out == shared.in);
     }
+}
+
+TEST_CASE("a decode step is one launch and one wait, and only its token comes back", "[.gpu]") {
+    Random random(1);
+    const auto device = std::make_shared<WatchedDevice>();
+    const auto backend = with_pools(make_gpu_backend(RandomProgram(1, true).program, device, {}));
+    const SamplingParams sampling{.top_p = 0.9F, .presence_penalty = 1};
+    Reader reader{0, random_tokens(random), 1};
+    int returned = 0;
+    for (int token = 0; token < 12; ++token) {
+        if (token == 2) device->allocations = device->copies = device->recordings = device->replays = device->waits = 0;
+        SequenceStep step = reader.plan(1, token % 4 == 0);
+        step.sampling = &sampling;
+        reader.commit(step, run_alone(*backend, step));
+        reader.tokens[reader.position] = reader.choices.back().token;
+        CHECK(device->returned <= 16);
+        returned += device->returned;
+    }
+    CHECK(returned > 0);
+    CHECK((device->replays == 10 && device->waits == 10));
+    CHECK((device->allocations == 0 && device->copies == 0 && device->recordings == 0));
+}
+
+TEST_CASE("queued steps feed one another on the device, also while their inputs outgrow the buffer", "[.gpu]") {
+    Random random(2);
+    const auto backend = with_pools(make_gpu_backend(RandomProgram(2, false).program, gpu_device(), {.exact = true}));
+    constexpr int kPrompt = 9;
+    constexpr int kEnd = 20;
+    Reader plain{0, random_tokens(random), kPrompt};
+    Reader queued{1, plain.tokens, kPrompt};
+    plain.advance(*backend, kPrompt);
+    for (; plain.position < kEnd; plain.advance(*backend, 1)) plain.tokens[plain.position] = plain.choices.back().token;
+
+    std::vector<BufferId> pages(200'000, kPages);
+    for (int rows = kPrompt; queued.position < kEnd; queued.position += std::exchange(rows, 1)) {
+        SequenceStep step = queued.plan(rows, true);
+        if (queued.position > 0) step.feed_from = 0;
+        if (queued.position == kPrompt + 3) step.pages = pages;
+        backend->launch({{}, {&step, 1}});
+        queued.state = queued.id;
+        queued.saves.clear();
+        if (queued.position == 0) continue;
+        SequenceResult result;
+        backend->finish({&result, 1});
+        CHECK((result.choices.back() == plain.choices[queued.position - 1]));
+    }
+    SequenceResult result;
+    backend->finish({&result, 1});
+    CHECK((result.choices.back() == plain.choices.back()));
+}
+
+TEST_CASE("pools take device memory as it is used, give it back, and keep what is still held", "[.gpu]") {
+    Program program = RandomProgram(0, false).program;
+    program.sizes.state = size_t{3} << 20;
+    const auto device = std::make_shared<WatchedDevice>();
+    const auto backend = make_gpu_backend(program, device, {});
+    const size_t fixed = device->held();
+    CHECK(fixed <= gpu_backend_bytes(program, device->info()));
+    backend->reserve(Pool::kState, 1 << 20);
+    CHECK(device->held() == fixed);
+
+    const auto contents = [&](BufferId id) { return std::vector(program.sizes.state, static_cast<std::byte>(id)); };
+    backend->upload(Pool::kState, 0, contents(0));
+    const size_t slab = device->held() - fixed;
+    const int count = static_cast<int>(4 * slab / program.sizes.state);
+    for (BufferId id = 1; id < count; ++id) backend->upload(Pool::kState, id, contents(id));
+    CHECK(device->held() == fixed + 4 * slab);
+    for (BufferId id = 0; id < count; ++id) {
+        if (id % 4 != 0) backend->release(Pool::kState, id);
+    }
+    CHECK(device->held() <= fixed + 2 * slab);
+    for (BufferId id = 0; id < count; id += 4) CHECK((bytes_of(*backend, Pool::kState, id) == contents(id)));
+}
+
+TEST_CASE("a program on matrix units agrees with its plain twin to the rounding of 16-bit floats", "[.gpu]") {
+    if (gpu_device()->matrix_units() == nullptr) SKIP("the device has no matrix units");
+    Random random(3);
+    const Program program = RandomProgram(3, false).program;
+    Reader reader{0, random_tokens(random)};
+    reader.advance(*with_pools(make_gpu_backend(program, gpu_device(), {})), 90);
+    reader.tokens.resize(90);
+    CHECK(worst_error(reader, plain_logprobs(program, reader.tokens)) < 0.03);
 }
 
 }  // namespace reprise::test

@@ -1,31 +1,13 @@
 #include "backends/cpu/kernels/matmul.h"
 
-#include <hwy/base.h>
-
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
 #include "backends/cpu/weights.h"
 #include "tests/backends/support.h"
 
 namespace reprise::test {
 namespace {
-
-// Random bytes reach every code and scale, which a quantiser's output does not. Only the 16-bit floats are kept small.
-Matrix random_matrix(Random& random, const WeightTypeInfo& info, int rows, int cols, bool extreme) {
-    if (info.block_values == 1) return matrix_of(info.type, rows, cols, random_floats(random, rows * cols, 0, 1));
-    std::vector<std::byte> bytes(rows * row_bytes(info.type, cols));
-    for (size_t at = 0; at < bytes.size(); at += info.block_bytes) {
-        const int fill = std::array{0x00, 0x80, 0x7F, 0xFF}[pick(random, 0, 3)];
-        for (int i = 0; i < info.block_bytes; ++i) bytes[at + i] = static_cast<std::byte>(extreme ? fill : random());
-        for (int half = 0; half < (layout_of(info.type).has_min ? 2 : 1); ++half) {
-            const hwy::float16_t scale = hwy::F16FromF32(random_floats(random, 1, 0, 0.01F)[0]);
-            std::memcpy(&bytes[at + (info.type == WeightType::kQ6_K ? 208 : 2 * half)], &scale, sizeof scale);
-        }
-    }
-    return matrix_of(info.type, rows, cols, std::move(bytes));
-}
 
 // The input as quantised weights meet it: bytes, with a scale for each block.
 std::vector<double> as_multiplied(const float* x, int cols, int block) {

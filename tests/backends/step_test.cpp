@@ -7,23 +7,14 @@
 #include "backends/gpu/gpu_backend.h"
 #include "tests/backends/devices.h"
 #include "tests/backends/plain_ops.h"
-#include "tests/backends/random_program.h"
+#include "tests/backends/reader.h"
 
 namespace reprise::test {
 namespace {
 
-constexpr int kLength = 600;  // past the first span of attention
-constexpr int kPages = kLength / kPageTokens + 1;
-constexpr int kRecords = 100;
-const SamplingParams kScoring{.seed = 5, .logprobs = true, .top_logprobs = 5};
-
-std::unique_ptr<Backend> start(const Program& program, int threads, bool exact = true) {
-    std::unique_ptr<Backend> backend =
-        gpu_device() ? make_gpu_backend(program, gpu_device(), {exact, threads}) : make_cpu_backend(program, threads);
-    backend->reserve(Pool::kState, 16);
-    backend->reserve(Pool::kRecord, 4 * kRecords);
-    backend->reserve(Pool::kPage, 4 * kPages);
-    return backend;
+std::unique_ptr<Backend> start(const Program& program, int threads) {
+    return with_pools(gpu_device() ? make_gpu_backend(program, gpu_device(), {.exact = true, .threads = threads})
+                                   : make_cpu_backend(program, threads));
 }
 
 // A CPU's kernels come in a variant for each instruction set.
@@ -31,74 +22,6 @@ template <class Body>
 void for_each_variant(const Body& body) {
     gpu_device() ? body() : for_each_instruction_set(body);
 }
-
-std::vector<Token> random_tokens(Random& random) {
-    std::vector<Token> tokens(kLength);
-    for (Token& token : tokens) token = pick(random, 1, kVocab - 1);
-    return tokens;
-}
-
-std::vector<std::byte> bytes_of(const Backend& backend, Pool pool, BufferId id, int tokens = 0) {
-    std::vector<std::byte> bytes(backend.traits().sizes.of(pool));
-    backend.download(pool, id, tokens, bytes);
-    return bytes;
-}
-
-SequenceResult run_alone(Backend& backend, const SequenceStep& step, std::span<const PageCopy> copies = {}) {
-    SequenceResult result;
-    backend.run({copies, {&step, 1}}, {&result, 1});
-    return result;
-}
-
-// A sequence that owns one state, a run of records and a run of pages.
-struct Reader {
-    BufferId id;
-    std::vector<Token> tokens;
-    int prompt_length = kLength;
-    int position = 0;
-    BufferId state = kNoBuffer;
-    std::vector<BufferId> log = std::vector<BufferId>(kRecords);
-    std::vector<BufferId> pages = std::vector<BufferId>(kPages);
-    size_t pending = 0;
-    std::vector<StateSave> saves;
-    std::vector<TokenChoice> choices;
-
-    // Logs the rows, or folds everything into the state.
-    SequenceStep plan(int rows, bool fold) {
-        std::iota(log.begin(), log.end(), id * kRecords);
-        std::iota(pages.begin(), pages.end(), id * kPages);
-        if (fold) saves.push_back({position + rows, id});
-        return {.tokens = tokens,
-                .prompt_length = prompt_length,
-                .position = position,
-                .rows = rows,
-                .state = state,
-                .replay = std::span(log).first(pending),
-                .records = std::span(log).subspan(pending, fold ? 0 : rows),
-                .saves = saves,
-                .pages = pages,
-                .outputs = rows,
-                .sampling = &kScoring};
-    }
-
-    void commit(const SequenceStep& step, const SequenceResult& result) {
-        REQUIRE(!result.failed);
-        choices.insert(choices.end(), result.choices.begin(), result.choices.end());
-        position += static_cast<int>(result.choices.size());
-        pending = step.records.empty() ? 0 : pending + result.choices.size();
-        if (step.records.empty()) state = id;
-        saves.clear();
-    }
-
-    void advance(Backend& backend, int rows, bool fold = true) {
-        const SequenceStep step = plan(rows, fold);
-        commit(step, run_alone(backend, step));
-    }
-
-    void read_to(Backend& backend, int end) {
-        while (position < end) advance(backend, std::min(200, end - position));
-    }
-};
 
 }  // namespace
 
@@ -112,16 +35,42 @@ TEST_CASE("every op agrees with its plain twin", "[device]") {
         for_each_variant([&] {
             Reader reader{0, tokens};
             reader.read_to(*start(program, 2), kLength);
-            double worst = 0;
-            for (int t = 0; t < kLength; ++t) {
-                const TokenChoice& choice = reader.choices[t];
-                REQUIRE((t + 1 == kLength || choice.token == tokens[t + 1]));
-                worst = std::max(worst, std::abs(choice.logprob - expected[t][choice.token]));
-                for (const auto [token, logprob] : choice.top)
-                    worst = std::max(worst, std::abs(logprob - expected[t][token]));
-            }
-            CHECK(worst < 1e-3);  // a key or value may round to the other 16-bit neighbour
+            CHECK(worst_error(reader, expected) < 1e-3);  // a key or value may round to the other 16-bit neighbour
         });
+    }
+}
+
+TEST_CASE("attention over a long context agrees with its plain twin, row by row or in chunks", "[device]") {
+    constexpr int kLong = 4200;  // past the point where a GPU's parts of the context take a second page
+    constexpr int kLast = 8;
+    Random random(5);
+    Program program{.matrices = {matrix_of(WeightType::kF32, kVocab, 16, random_floats(random, kVocab * 16, 0, 1))},
+                    .value_widths = {16, 16},
+                    .attention = {1, 1, 16, {1, 0.01F}},
+                    .sizes = {.page = size_t{4} * kPageTokens * 16},
+                    .ops = {EmbedOp{0, 0}, StoreKvOp{0, 0}, AttendOp{.queries = 0, .out = 1}},
+                    .hidden = 1};
+    std::vector<Token> tokens(kLong);
+    for (Token& token : tokens) token = pick(random, 0, kVocab - 1);
+    std::vector<BufferId> pages(kLong / kPageTokens + 1);
+    std::iota(pages.rbegin(), pages.rend(), 0);
+    const auto backend = start(program, 2);
+    const auto read = [&](int position, int rows, int outputs) {
+        return run_alone(*backend, {.tokens = tokens,
+                                    .prompt_length = kLong,
+                                    .position = position,
+                                    .rows = rows,
+                                    .pages = pages,
+                                    .outputs = outputs,
+                                    .sampling = &kScoring})
+            .choices;
+    };
+    for (int position = 0; position < kLong - 200; position += 200) read(position, 200, 0);
+    const std::vector<TokenChoice> choices = read(kLong - 200, 200, kLast);
+    const auto expected = plain_logprobs(program, tokens);
+    for (int i = 0; i < kLast; ++i) {
+        CHECK(std::abs(choices[i].logprob - expected[kLong - kLast + i][choices[i].token]) < 1e-3);
+        CHECK((read(kLong - kLast + i, 1, 1)[0] == choices[i]));
     }
 }
 

@@ -8,38 +8,13 @@
 
 #include "backends/backend.h"
 #include "backends/weights/half.h"
-#include "tests/backends/devices.h"
+#include "tests/backends/bench.h"
 #include "tests/backends/support.h"
 
 namespace reprise::test {
 namespace {
 
 using namespace gpu;
-
-// Host memory that kernels read and write in place.
-class Bench {
-public:
-    template <class T>
-    Address put(const std::vector<T>& items) {
-        const auto& memory = memories_.emplace_back(gpu_device()->allocate(sizeof(T) * items.size(), Place::kHost));
-        std::memcpy(memory->host, items.data(), memory->bytes);
-        return memory->address;
-    }
-
-    // Runs the launches, and returns what then lies at `out`.
-    std::vector<float> run(const std::vector<Launch>& launches, Address out) const {
-        const auto recording = gpu_device()->record(launches);
-        gpu_device()->replay(std::array<const Recording*, 1>{recording.get()});
-        gpu_device()->wait();
-        const Memory& memory = **std::ranges::find(memories_, out, &Memory::address);
-        std::vector<float> values(memory.bytes / sizeof(float));
-        std::memcpy(values.data(), memory.host, memory.bytes);
-        return values;
-    }
-
-private:
-    std::vector<std::unique_ptr<Memory>> memories_;
-};
 
 // One sequence's keys and values, as [position][KV head][keys, values][dimension].
 struct History {

@@ -38,9 +38,14 @@ void sync_group() {
     barrier();
 }
 
+// Lavapipe makes a load whose address is the same in every lane even when no lane is active, as after a loop's last
+// turn, and so follows wild pointers. There, a zero that it cannot see through makes addresses seem to differ.
+layout(constant_id = 2) const bool ON_SOFTWARE = false;
+int hidden_zero() { return ON_SOFTWARE ? bitCount(gl_SubgroupInvocationID) >> 4 : 0; }
+
 #define ACCESSORS(T, alignment)                                                                       \
     layout(buffer_reference, std430, buffer_reference_align = alignment) buffer Of_##T { T at[]; };   \
-    T load_##T(uint64_t address, int i) { return Of_##T(address).at[i]; }                             \
+    T load_##T(uint64_t address, int i) { return Of_##T(address).at[i + hidden_zero()]; }             \
     void store_##T(uint64_t address, int i, T value) { Of_##T(address).at[i] = value; }
 #define LOADABLE(T) ACCESSORS(T, 8)
 
