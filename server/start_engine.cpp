@@ -2,12 +2,15 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "engine/load.h"
 
 namespace reprise {
 namespace {
+
+constexpr size_t kMostDefaultHostCache = size_t{16} << 30;
 
 DraftMode draft_mode(const std::string& name) {
     if (name == "off") return DraftMode::kOff;
@@ -20,19 +23,25 @@ DraftMode draft_mode(const std::string& name) {
 std::unique_ptr<Engine> start_engine(const Config& config, const ModelFile& file) {
     const DraftMode draft = draft_mode(config.draft);
     const bool draft_head = draft == DraftMode::kAuto || draft == DraftMode::kMtp;
-    LoadedModel model = load_model(file, {.threads = config.threads, .draft_head = draft_head});
-    const EngineOptions options{.slots = config.slots,
-                                .queue = config.queue,
-                                .model_context = file.config.context,
-                                .context = config.context,
-                                .memory = model.free_memory,
-                                .cache_ram = config.cache_ram,
-                                .cache_dir = config.cache_dir,
-                                .cache_dir_size = config.cache_dir_size,
-                                .cache_dir_rate = config.cache_dir_rate,
-                                .model_identity = file.identity,
-                                .draft = draft,
-                                .stop_tokens = file.chat.stop_tokens};
+    LoadedModel model = load_model(file, {.threads = config.threads,
+                                          .draft_head = draft_head,
+                                          .backend = config.backend,
+                                          .device = config.device,
+                                          .exact = config.exact});
+    const EngineOptions options{
+        .slots = config.slots,
+        .queue = config.queue,
+        .model_context = file.config.context,
+        .context = config.context,
+        .memory = model.free_memory,
+        .cache_ram = config.cache_ram,
+        .cache_dir = config.cache_dir,
+        .cache_dir_size = config.cache_dir_size,
+        .cache_dir_rate = config.cache_dir_rate,
+        .cache_host = config.cache_host.value_or(std::min(model.spare_host_memory / 4, kMostDefaultHostCache)),
+        .model_identity = file.identity,
+        .draft = draft,
+        .stop_tokens = file.chat.stop_tokens};
     auto engine = std::make_unique<Engine>(std::move(model.backend), options);
     spdlog::info("Loaded {} on {}: {} slots, a context of {} tokens", file.config.architecture, model.description,
                  config.slots, engine->context());

@@ -120,7 +120,7 @@ def test_a_failure_to_start_is_one_line(tiny_model, tiny_server, tmp_path):
     for flags, cause in [
         (["-m", tmp_path / "absent.gguf", "--port", tiny_server.url.split(":")[-1]], "already in use"),
         (["-m", tmp_path / "absent.gguf"], "absent.gguf"),
-        (["--backend", "vulkan"], "not in this build"),
+        (["--backend", "vulkan", "--device", 200], "ulkan"),
         (["--chat-template", tmp_path / "absent.jinja"], "absent.jinja"),
         (["--config", tmp_path / "typo.toml"], "temprature"),
         (["--config", tmp_path / "range.toml"], "top_p"),
