@@ -7,8 +7,9 @@ namespace reprise::vulkan {
 // Matmuls of many rows on VK_KHR_cooperative_matrix. Attention stays with the shared kernels.
 class CooperativeMatrices final : public gpu::MatrixUnits {
 public:
-    // Whether the kernel can share its tiles out among waves of this size.
-    static bool suits(int tile, int lanes) { return tile == 8 || (tile == 16 && lanes >= 16); }
+    // Whether the kernel can share its tiles out among waves of this size. Tiles of 8 are lavapipe's, which offers them
+    // at 16 lanes too but then crashes.
+    static bool suits(int tile, int lanes) { return tile == 8 ? lanes == 8 : tile == 16 && lanes >= 16; }
 
     bool matmul(const gpu::MatmulJob& job, std::vector<gpu::Launch>& launches) const override;
     bool attend(const gpu::AttendJob& /*job*/, std::vector<gpu::Launch>& /*launches*/) const override { return false; }
