@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(reprise VERSION 0.1.0 LANGUAGES CXX)
 
 option(REPRISE_TESTS "Build the tests" ON)
+option(REPRISE_GPU_CHECK_ONLY "Build only gpu_check, which needs no libraries" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
     set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -17,12 +18,16 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 # The same answer every time needs one order of arithmetic, so the compiler may not fuse or reorder it.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
 
-find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 include(cmake/library.cmake)
 
 add_subdirectory(sampling)
 add_subdirectory(backends)
+if(REPRISE_GPU_CHECK_ONLY)
+    add_subdirectory(tests/gpu_check)
+    return()
+endif()
+find_package(PkgConfig REQUIRED)
 add_subdirectory(engine)
 add_subdirectory(config)
 add_subdirectory(server)

@@ -1,13 +1,19 @@
-find_package(hwy CONFIG REQUIRED)
-
 reprise_library(backends)
-target_link_libraries(reprise_backends PUBLIC reprise_sampling Threads::Threads hwy::hwy)
+target_link_libraries(reprise_backends PUBLIC reprise_sampling Threads::Threads)
 
 target_compile_options(reprise_backends PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fno-math-errno>)
 
-# Kernels are built for AVX-512 with and without VNNI, AVX2, NEON and the baseline. The other sets add only build time.
-target_compile_definitions(reprise_backends PUBLIC
-    "HWY_DISABLED_TARGETS=(HWY_SCALAR|HWY_SSSE3|HWY_SSE4|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2|HWY_ALL_SVE)")
+if(REPRISE_GPU_CHECK_ONLY)
+    get_target_property(sources reprise_backends SOURCES)
+    list(FILTER sources EXCLUDE REGEX "/backends/cpu/")
+    set_target_properties(reprise_backends PROPERTIES SOURCES "${sources}")
+else()
+    find_package(hwy CONFIG REQUIRED)
+    target_link_libraries(reprise_backends PUBLIC hwy::hwy)
+    # Kernels are built for AVX-512 with and without VNNI, AVX2, NEON and the baseline. The other sets add only build time.
+    target_compile_definitions(reprise_backends PUBLIC
+        "HWY_DISABLED_TARGETS=(HWY_SCALAR|HWY_SSSE3|HWY_SSE4|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2|HWY_ALL_SVE)")
+endif()
 
 include(gpu/kernels.cmake)
 include(cuda/kernels.cmake)

@@ -11,6 +11,8 @@ foreach(name sampling backends engine config server)
     endif()
 endforeach()
 
+add_subdirectory(gpu_check)
+
 # The backends' suite again on lavapipe, which is Vulkan on the CPU, at three subgroup sizes and with validation.
 if(REPRISE_VULKAN)
     set(tools ${PROJECT_SOURCE_DIR}/.conda/test)
@@ -24,6 +26,8 @@ if(REPRISE_VULKAN)
         set_tests_properties(vulkan_${lanes} PROPERTIES ENVIRONMENT "${lavapipe};LP_NATIVE_VECTOR_WIDTH=${bits}"
             FAIL_REGULAR_EXPRESSION "Validation (Error|Warning);ERROR")
     endforeach()
+    add_test(NAME gpu_check COMMAND gpu_check vulkan 0 "whole models")
+    set_tests_properties(gpu_check PROPERTIES ENVIRONMENT "${lavapipe}" FAIL_REGULAR_EXPRESSION "Validation (Error|Warning)")
 endif()
 
 # Small programs through which the Python tests compare one part with its reference.

@@ -8,7 +8,7 @@ endif()
 
 find_package(CUDAToolkit 12.0 REQUIRED)
 set(flags -x cu -std=c++20 -O2 -fmad=false -ccbin ${CMAKE_CXX_COMPILER} -Xcompiler=-fPIE -I${PROJECT_SOURCE_DIR}
-    -diag-suppress=177 -Xptxas=--warn-on-spills)
+    -diag-suppress=177,550 -Xptxas=--warn-on-spills)
 if(REPRISE_CUDA_STRICT)
     list(APPEND flags -Xptxas=--warning-as-error)
 endif()

@@ -5,6 +5,7 @@
 #include "backends/backend.h"
 #include "backends/cuda/kernels/tensor_params.h"
 #include "backends/gpu/kernels/params.h"
+#include "backends/gpu/weights.h"
 
 namespace reprise::cuda {
 namespace {
@@ -65,6 +66,7 @@ bool TensorCores::matmul(const MatmulJob& job, std::vector<Launch>& launches) co
                                      .halves = 1});
     for (const Product& product : job.products) {
         launches.push_back(product_launch(job, product));
+        launches.back().bytes = bytes_of(product.weights) + (product.gate ? bytes_of(*product.gate) : 0);
         launches.back().overlaps = &product != &job.products.front();
     }
     return true;

@@ -1,6 +1,5 @@
 #include "tests/backends/plain_ops.h"
-
-#include <hwy/base.h>
+#include "backends/weights/half.h"
 
 #include <algorithm>
 #include <cmath>
@@ -41,7 +40,7 @@ Vector unit(Vector x) {
 }
 
 Vector to_halves(Vector x) {
-    for (double& value : x) value = hwy::F32FromF16(hwy::F16FromF64(value));
+    for (double& value : x) value = widen(to_float16(static_cast<float>(value)));
     return x;
 }
 

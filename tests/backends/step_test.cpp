@@ -13,14 +13,19 @@ namespace reprise::test {
 namespace {
 
 std::unique_ptr<Backend> start(const Program& program, int threads) {
-    return with_pools(gpu_device() ? make_gpu_backend(program, gpu_device(), {.exact = true, .threads = threads})
-                                   : make_cpu_backend(program, threads));
+#ifndef REPRISE_GPU_CHECK
+    if (!gpu_device()) return with_pools(make_cpu_backend(program, threads));
+#endif
+    return with_pools(make_gpu_backend(program, gpu_device(), {.exact = true, .threads = threads}));
 }
 
 // A CPU's kernels come in a variant for each instruction set.
 template <class Body>
 void for_each_variant(const Body& body) {
-    gpu_device() ? body() : for_each_instruction_set(body);
+#ifndef REPRISE_GPU_CHECK
+    if (!gpu_device()) return for_each_instruction_set(body);
+#endif
+    body();
 }
 
 }  // namespace

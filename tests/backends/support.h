@@ -1,6 +1,8 @@
 #pragma once
 
+#ifndef REPRISE_GPU_CHECK
 #include <hwy/targets.h>
+#endif
 
 #include <array>
 #include <catch2/catch_test_macros.hpp>
@@ -66,6 +68,7 @@ inline std::vector<float> values_of(const Matrix& matrix) {
     return values;
 }
 
+#ifndef REPRISE_GPU_CHECK
 // Runs `body` with each instruction set that was built and that this machine has.
 template <class Body>
 void for_each_instruction_set(const Body& body) {
@@ -78,5 +81,6 @@ void for_each_instruction_set(const Body& body) {
         body();
     }
 }
+#endif
 
 }  // namespace reprise::test

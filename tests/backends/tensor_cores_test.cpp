@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "backends/backend.h"
+#include "backends/gpu/weights.h"
 #include "backends/weights/half.h"
 #include "tests/backends/bench.h"
 #include "tests/backends/support.h"
@@ -58,6 +59,59 @@ struct History {
 };
 
 }  // namespace
+
+TEST_CASE("tensor-core matmuls agree with plain loops for every weight type", "[.gpu]") {
+    int round = 0;
+    for (const WeightTypeInfo& info : kWeightTypes) {
+        for (const bool gated : {false, true}) {
+            // The sizes leave part of the last tile empty in each direction. Bucket 4,096 takes the wide tiles.
+            const int cols = info.block_values == 256 ? 512 : 160;
+            const int rows = 141;
+            const int tokens = 21 + 24 * (++round % 3);
+            const int bucket = round % 3 == 2 ? 4096 : 64;
+            CAPTURE(info.name, gated, tokens);
+            Random random(round);
+            const WeightTypeInfo gate_type = info_of(info.block_values == 1 ? WeightType::kF16 : WeightType::kQ8_0);
+            const Program program{.matrices = {random_matrix(random, info, rows, cols, false),
+                                               random_matrix(random, gate_type, rows, cols, false)}};
+            const Weights weights(program, *gpu_device(), 1);
+            const std::vector<float> x = random_floats(random, tokens * cols, 0, 1);
+            const int stride = stride_of(rows);
+            Bench bench;
+            const Address out = bench.put(std::vector<float>((tokens + 1) * stride, 1));
+            const MatmulJob job{.pass = bench.put(std::vector<Pass>{{.row_count = tokens}}),
+                                .bucket = bucket,
+                                .in = bench.put(x),
+                                .cols = cols,
+                                .products = {{weights[0], gated ? std::optional(weights[1]) : std::nullopt, out}},
+                                .accumulate = !gated && round % 4 == 1,
+                                .scratch = bench.put(x)};
+            std::vector<Launch> launches;
+            REQUIRE(cuda::TensorCores().matmul(job, launches));
+            const std::vector<float> y = bench.run(launches, out);
+
+            const std::array values{values_of(program.matrices[0]), values_of(program.matrices[1])};
+            double error = 0;
+            double size = 0;
+            int overwritten = 0;
+            for (int i = 0; i < std::ssize(y); ++i) {
+                if (i / stride == tokens || i % stride >= rows) {
+                    overwritten += y[i] != 1;
+                    continue;
+                }
+                const auto product = [&](int which) {
+                    const float* row = &values[which][i % stride * cols];
+                    return std::inner_product(row, row + cols, &x[i / stride * cols], 0.0);
+                };
+                const double expected = product(0) * (gated ? product(1) / (1 + std::exp(-product(1))) : 1);
+                error += std::pow(y[i] - (job.accumulate ? 1 : 0) - expected, 2);
+                size += expected * expected;
+            }
+            CHECK(std::sqrt(error / size) < 1e-3);  // operands are rounded to f16
+            CHECK(overwritten == 0);
+        }
+    }
+}
 
 TEST_CASE("tensor-core attention agrees with plain loops on a ragged batch", "[.gpu]") {
     constexpr int kBucket = 64;

@@ -1,0 +1,80 @@
+// gpu_check [cuda|vulkan] [DEVICE] [WORDS]: runs the backends' suite and whole models on a GPU, or the tests with WORDS
+// in their names, and then times stand-ins.
+#include <catch2/catch_test_macros.hpp>
+#include <cstdlib>
+#include <span>
+#include <stdexcept>
+
+#include "backends/cuda/cuda_device.h"
+#include "backends/vulkan/vulkan_device.h"
+#include "tests/backends/devices.h"
+#include "tests/gpu_check/timing.h"
+
+namespace reprise::test {
+namespace {
+
+std::shared_ptr<gpu::Device> device;
+
+void run_test(const TestCase& test) {
+    const int before = failures;
+    try {
+        test.body();
+    } catch (const Skipped&) {
+        std::printf("skipped %s\n", test.name.c_str());
+        return;
+    } catch (const Abandoned&) {  // NOLINT(bugprone-empty-catch): it has been reported
+    } catch (const std::exception& error) {
+        std::printf("  %s\n", error.what());
+        ++failures;
+    }
+    std::printf("%-8s%s\n", failures == before ? "ok" : "FAILED", test.name.c_str());
+}
+
+void check(std::span<char*> arguments) {
+    const std::string api = arguments.empty() ? "cuda" : arguments[0];
+    const std::string number = arguments.size() > 1 ? arguments[1] : "0";
+    if ((api != "cuda" && api != "vulkan") || arguments.size() > 3 || number.empty() ||
+        number.find_first_not_of("0123456789") != std::string::npos) {
+        throw std::runtime_error("usage: gpu-check [cuda|vulkan] [DEVICE] [WORDS]");
+    }
+    const int index = std::stoi(number);
+    if (index >= std::ssize(api == "cuda" ? list_cuda_devices() : list_vulkan_devices())) {
+        throw std::runtime_error("there is no " + api + " device " + number);
+    }
+    device = api == "cuda" ? open_cuda_device(index) : open_vulkan_device(index);
+    const gpu::DeviceInfo& info = device->info();
+    std::printf("%s device %d: %s, driver %s\n\n", api.c_str(), index, info.name.c_str(), info.driver.c_str());
+
+    for (const TestCase& test : test_cases) {
+        if (arguments.size() > 2 && test.name.find(arguments[2]) == std::string::npos) continue;
+        if (test.tags.ends_with("gpu]") || test.tags == "[device]") run_test(test);
+    }
+    if (failures > 0) throw std::runtime_error(std::to_string(failures) + " checks failed");
+    if (info.type == gpu::DeviceType::kSoftware) {
+        time_standin(kTinyShape, 32);
+    } else {
+        for (const Qwen35Shape& shape : kReleasedShapes) time_standin(shape, 1);
+    }
+    std::puts("\ngpu-check passed");
+}
+
+}  // namespace
+
+std::shared_ptr<gpu::Device> gpu_device() {
+    return device;
+}
+
+}  // namespace reprise::test
+
+int main(int argc, char** argv) {
+    std::setvbuf(stdout, nullptr, _IOLBF, BUFSIZ);
+    int status = EXIT_SUCCESS;
+    try {
+        reprise::test::check({argv + 1, argv + argc});
+    } catch (const std::exception& error) {
+        std::fprintf(stderr, "gpu-check: %s\n", error.what());
+        status = EXIT_FAILURE;
+    }
+    reprise::test::device.reset();  // before the driver's own statics are destroyed
+    return status;
+}
