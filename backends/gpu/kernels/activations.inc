@@ -11,7 +11,8 @@ struct Codes {
 
 FN uint largest_bits(vec4 v) {
     return max(max(floatBitsToUint(v.x) << 1, floatBitsToUint(v.y) << 1),
-               max(floatBitsToUint(v.z) << 1, floatBitsToUint(v.w) << 1)) >> 1;
+               max(floatBitsToUint(v.z) << 1, floatBitsToUint(v.w) << 1)) >>
+           1;
 }
 
 FN uint to_bytes(vec4 v) {

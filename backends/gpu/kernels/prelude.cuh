@@ -10,9 +10,9 @@ using namespace reprise::gpu;
 
 // KERNEL_NAME is reprise_ and then the name in the list of kernels.
 #define TEXT_OF(name) #name
-#define DEFINE_KERNEL(name, Params, threads)                                                                 \
-    extern "C" __global__ void __launch_bounds__(threads, 1) name(const __grid_constant__ Params p);            \
-    extern "C" const reprise::cuda::Kernel name##_entry{TEXT_OF(name) + 8, (const void*)name, threads};      \
+#define DEFINE_KERNEL(name, Params, threads)                                                            \
+    extern "C" __global__ void __launch_bounds__(threads, 1) name(const __grid_constant__ Params p);    \
+    extern "C" const reprise::cuda::Kernel name##_entry{TEXT_OF(name) + 8, (const void*)name, threads}; \
     extern "C" __global__ void __launch_bounds__(threads, 1) name(const __grid_constant__ Params p)
 #define NAMED_KERNEL(name, Params, threads) DEFINE_KERNEL(name, Params, threads)
 #define KERNEL(Params, threads) NAMED_KERNEL(KERNEL_NAME, Params, threads)
@@ -58,8 +58,8 @@ using uvec4 = Vector4<uint>;
 #define VECTOR_OPERATOR(V, T, op)                                                            \
     FN V operator op(V a, V b) { return V(a.x op b.x, a.y op b.y, a.z op b.z, a.w op b.w); } \
     FN V operator op(V a, T b) { return a op V(b); }                                         \
-    FN void operator op##=(V& a, V b) { a = a op b; }                                        \
-    FN void operator op##=(V& a, T b) { a = a op V(b); }
+    FN void operator op## = (V & a, V b) { a = a op b; }                                     \
+    FN void operator op## = (V & a, T b) { a = a op V(b); }
 VECTOR_OPERATOR(vec4, float, +)
 VECTOR_OPERATOR(vec4, float, -)
 VECTOR_OPERATOR(vec4, float, *)
