@@ -1,6 +1,8 @@
 #include "backends/system/thread_pool.h"
 
 #include <chrono>
+#include <string>
+#include <system_error>
 #include <utility>
 
 namespace reprise {
@@ -49,10 +51,19 @@ private:
 }  // namespace
 
 ThreadPool::ThreadPool(int threads) : shares_(threads) {
-    for (int thread = 1; thread < threads; ++thread) workers_.emplace_back([this, thread] { work(thread); });
+    try {
+        for (int thread = 1; thread < threads; ++thread) workers_.emplace_back([this, thread] { work(thread); });
+    } catch (const std::system_error& error) {
+        stop();  // or joining those that did start would never end
+        throw std::system_error(error.code(), "cannot start " + std::to_string(threads) + " threads (see --threads)");
+    }
 }
 
 ThreadPool::~ThreadPool() {
+    stop();
+}
+
+void ThreadPool::stop() {
     stopping_ = true;
     ++loops_;
     loops_.notify_all();

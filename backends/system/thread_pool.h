@@ -34,6 +34,7 @@ private:
         std::atomic<uint64_t> range{0};
     };
 
+    void stop();
     void run(int count, const void* body, Call call);
     void take_tasks(int thread);
     void work(int thread);
