@@ -75,6 +75,16 @@ OptionValue word(std::string Config::* field, const std::string& placeholder) {
     return {placeholder, store};
 }
 
+// A key from a file often ends in a newline, which no header can carry.
+OptionValue key(std::string Config::* field) {
+    const auto store = [store_word = word(field, "KEY").store](Config& config, std::string text) {
+        constexpr const char* kSpace = " \t\r\n";
+        text.erase(text.find_last_not_of(kSpace) + 1).erase(0, text.find_first_not_of(kSpace));
+        store_word(config, text);
+    };
+    return {"KEY", store};
+}
+
 // No shell expands the "~/" in a TOML file or after "--flag=".
 OptionValue path(std::string Config::* field, const std::string& placeholder) {
     const auto store = [store_word = word(field, placeholder).store](Config& config, const std::string& text) {
@@ -161,7 +171,7 @@ std::vector<Option> declare_options() {
          {kServe},
          integer(&Config::port, 0, 65535),
          "The port to listen on; 0 picks a free one." + by_default(preset.port)},
-        {"api-key", {kServe}, word(&Config::api_key, "KEY"), "Require this key of every request but /health."},
+        {"api-key", {kServe}, key(&Config::api_key), "Require this key of every request but /health."},
         {"allow-origin",
          {kServe},
          allow_list(&Config::allowed_origins, "ORIGIN", true),

@@ -58,7 +58,9 @@ int Engine::context() const {
 
 std::unique_ptr<Generation> Engine::submit(GenerationRequest request) {
     if (request.prompt.empty()) throw std::invalid_argument("The prompt is empty.");
-    if (std::ssize(request.prompt) >= context()) throw ContextLengthExceeded(context(), request.prompt.size());
+    if (std::ssize(request.prompt) >= context()) {
+        throw ContextLengthExceeded(context(), std::to_string(request.prompt.size()));
+    }
     return loop_->inbox().submit(std::move(request), std::chrono::steady_clock::now());
 }
 

@@ -49,6 +49,8 @@ public:
 
     // Returns as soon as there is news, or empty after `timeout`.
     virtual GenerationUpdate wait(std::chrono::milliseconds timeout) = 0;
+    // Says that the reply is complete, as at a stop string, so that what is left does not count as cancelled.
+    virtual void mark_complete() = 0;
 };
 
 struct QueueFull : std::runtime_error {
@@ -56,9 +58,10 @@ struct QueueFull : std::runtime_error {
 };
 
 struct ContextLengthExceeded : std::runtime_error {
-    ContextLengthExceeded(int context, size_t prompt_tokens)
+    // `prompt_tokens` is a number, or words such as "over 5000".
+    ContextLengthExceeded(int context, const std::string& prompt_tokens)
         : std::runtime_error("This model's maximum context length is " + std::to_string(context) +
-                             " tokens, but the prompt has " + std::to_string(prompt_tokens) +
+                             " tokens, but the prompt has " + prompt_tokens +
                              " and the reply needs at least one more.") {}
 };
 

@@ -60,16 +60,17 @@ private:
     Clock::time_point last_check_ = Clock::now();
 };
 
-Call read_call(const std::string& body, Dialect dialect, const ServedModel& model) {
+Call read_call(std::string_view body, Dialect dialect, const ServedModel& model) {
     const Json document = parse_json(body);
     return dialect(Field(document), model);
 }
 
 // The request is checked and queued before any header is sent, so that every refusal keeps its status.
 HttpResponse generate(const HttpRequest& request, Dialect dialect, ServedModel& model) {
-    Call call = read_call(request.body, dialect, model);
+    Call call = read_call(request.body.text(), dialect, model);
     auto delivery = std::make_shared<Delivery>(model.start(call.id, std::move(call.prompt), call.options),
                                                std::move(call.writer), request.check_connection);
+    request.body.release();
     if (!call.stream) return {delivery->collect()};
     return {.stream = [delivery](const Send& send) { delivery->stream(send); }};
 }

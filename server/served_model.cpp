@@ -12,6 +12,9 @@
 namespace reprise {
 namespace {
 
+// A client trims a prompt by its count, so tokenising goes on for this many tokens past the context.
+constexpr size_t kCountedExcess = size_t{1} << 16;
+
 // A hub name stays whole. A path gives only its last part, since the rest is no business of clients.
 std::string model_name(const std::string& model) {
     if (!std::filesystem::exists(model)) return model;
@@ -62,14 +65,18 @@ void ServedModel::load_template(const Config& config, const ChatSettings& settin
 
 ChatPrompt ServedModel::tokenize(Prompt prompt, const ReplyOptions& options) const {
     if (auto* tokens = std::get_if<std::vector<Token>>(&prompt)) return {std::move(*tokens)};
-    if (const auto* text = std::get_if<std::string>(&prompt)) return {tokenizer_.encode_prompt(*text)};
-    if (!chat_template_) {
-        throw ApiError(Status::kBadRequest,
-                       why_no_chat_ + ". Use /v1/completions, or start the server with --chat-template.", "messages");
-    }
+    const size_t most_tokens = context() + kCountedExcess;
     try {
+        if (const auto* text = std::get_if<std::string>(&prompt)) return {tokenizer_.encode_prompt(*text, most_tokens)};
+        if (!chat_template_) {
+            throw ApiError(Status::kBadRequest,
+                           why_no_chat_ + ". Use /v1/completions, or start the server with --chat-template.",
+                           "messages");
+        }
         return render_conversation(std::get<Conversation>(std::move(prompt)), options.template_variables,
-                                   *chat_template_, tokenizer_);
+                                   *chat_template_, tokenizer_, most_tokens);
+    } catch (const TooManyTokens&) {
+        throw ContextLengthExceeded(context(), "over " + std::to_string(most_tokens));
     } catch (const TemplateError& error) {
         throw ApiError(Status::kBadRequest, std::string("The chat template refused 'messages': ") + error.what(),
                        "messages");
@@ -78,20 +85,20 @@ ChatPrompt ServedModel::tokenize(Prompt prompt, const ReplyOptions& options) con
 
 Reply ServedModel::start(const std::string& id, Prompt prompt, const ReplyOptions& options) {
     const std::string field = std::holds_alternative<Conversation>(prompt) ? "messages" : "prompt";
-    ChatPrompt input = tokenize(std::move(prompt), options);
-    if (input.tokens.empty()) throw ApiError(Status::kBadRequest, "'" + field + "' comes to no tokens.", field);
-    const int prompt_tokens = static_cast<int>(input.tokens.size());
-
-    GenerationRequest request{.id = id,
-                              .prompt = std::move(input.tokens),
-                              .boundaries = std::move(input.boundaries),
-                              .sampling = options.sampling,
-                              .max_tokens = options.max_tokens.value_or(context()),
-                              .ignore_eos = options.ignore_eos,
-                              .cache_salt = options.cache_salt};
-    request.sampling.seed = options.seed ? *options.seed : random_seed();
-    const Reply::Ending ending{options.ignore_eos ? std::span<const Token>() : stop_tokens_, options.stop};
     try {
+        ChatPrompt input = tokenize(std::move(prompt), options);
+        if (input.tokens.empty()) throw ApiError(Status::kBadRequest, "'" + field + "' comes to no tokens.", field);
+        const int prompt_tokens = static_cast<int>(input.tokens.size());
+
+        GenerationRequest request{.id = id,
+                                  .prompt = std::move(input.tokens),
+                                  .boundaries = std::move(input.boundaries),
+                                  .sampling = options.sampling,
+                                  .max_tokens = options.max_tokens.value_or(context()),
+                                  .ignore_eos = options.ignore_eos,
+                                  .cache_salt = options.cache_salt};
+        request.sampling.seed = options.seed ? *options.seed : random_seed();
+        const Reply::Ending ending{options.ignore_eos ? std::span<const Token>() : stop_tokens_, options.stop};
         return {engine_->submit(std::move(request)), tokenizer_, ending, prompt_tokens};
     } catch (const QueueFull& error) {
         throw ApiError(Status::kTooManyRequests, error.what(), {}, "queue_full");

@@ -22,9 +22,11 @@ public:
 
     void send(GenerationUpdate update);
     [[nodiscard]] bool cancelled() const { return cancelled_; }
+    [[nodiscard]] bool complete() const { return complete_; }
     [[nodiscard]] bool backlogged() const { return backlogged_; }
 
     GenerationUpdate receive(std::chrono::milliseconds timeout);
+    void mark_complete() { complete_ = true; }
     void cancel();
 
 private:
@@ -33,6 +35,7 @@ private:
     std::condition_variable signal_;
     GenerationUpdate unread_;
     std::atomic<bool> cancelled_ = false;
+    std::atomic<bool> complete_ = false;
     std::atomic<bool> backlogged_ = false;
 };
 

@@ -13,6 +13,7 @@ public:
     ~ChannelReader() override { channel_->cancel(); }
 
     GenerationUpdate wait(std::chrono::milliseconds timeout) override { return channel_->receive(timeout); }
+    void mark_complete() override { channel_->mark_complete(); }
 
 private:
     std::shared_ptr<Channel> channel_;

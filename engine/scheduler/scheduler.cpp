@@ -75,7 +75,8 @@ void Scheduler::take_arrivals() {
 void Scheduler::remove_cancelled() {
     for (const Sequences* list : {&slots_.running(), &slots_.waiting()}) {
         for (size_t i = list->size(); i-- > 0;) {
-            if ((*list)[i]->channel->cancelled()) end(*(*list)[i], {"cancelled"});
+            Sequence& sequence = *(*list)[i];
+            if (sequence.channel->cancelled()) end(sequence, {sequence.channel->complete() ? "stop" : "cancelled"});
         }
     }
 }

@@ -14,6 +14,8 @@ namespace {
 
 constexpr size_t kMaxAddedTokenBytes = 256;
 constexpr size_t kMaxPatterns = 16;
+// Merging takes some 20 bytes of memory for each byte, so a longer word is first checked for whether it could fit.
+constexpr size_t kLongWordBytes = size_t{1} << 16;
 
 }  // namespace
 
@@ -84,8 +86,13 @@ std::optional<AddedToken> Tokenizer::Tables::added_at(std::string_view text, siz
 // One call of encode: normalises, splits and merges the text between added tokens, and follows the offsets.
 class Tokenizer::Encoder {
 public:
-    Encoder(const Tables& tables, std::string_view text, std::span<const size_t> offsets)
-        : tables_(tables), text_(text), offsets_(offsets), matcher_(text.size()), merger_(tables.vocabulary) {}
+    Encoder(const Tables& tables, std::string_view text, std::span<const size_t> offsets, size_t most_tokens)
+        : tables_(tables),
+          text_(text),
+          offsets_(offsets),
+          most_tokens_(most_tokens),
+          matcher_(text.size()),
+          merger_(tables.vocabulary) {}
 
     Encoding run(std::span<const AddedToken> added) && {
         size_t begin = 0;
@@ -94,6 +101,7 @@ public:
             if (std::ranges::binary_search(tables_.strip_before, next.token)) end = space_before(end, begin);
             add_plain(begin, end);
             answer_offsets_before(next.span.end);
+            require_room(1);
             out_.tokens.push_back(next.token);
             begin = next.span.end;
             if (std::ranges::binary_search(tables_.strip_after, next.token)) begin = space_after(begin);
@@ -104,6 +112,10 @@ public:
     }
 
 private:
+    void require_room(size_t more) const {
+        if (out_.tokens.size() + more > most_tokens_) throw TooManyTokens();
+    }
+
     [[nodiscard]] size_t space_before(size_t end, size_t limit) const {
         while (end > limit) {
             const Character last = last_character(text_.substr(0, end));
@@ -136,7 +148,7 @@ private:
             if (valid > 0) {
                 add_valid(begin, begin + valid);
             } else {
-                merger_.append_tokens(text_.substr(begin, 1), out_.tokens);
+                add_word(text_.substr(begin, 1));
             }
             begin += std::max<size_t>(valid, 1);
         }
@@ -188,17 +200,20 @@ private:
     }
 
     void add_word(std::string_view word) {
+        if (word.size() > kLongWordBytes) require_room(tables_.vocabulary.fewest_tokens(word));
         const Token whole = tables_.splitter.whole_words_first ? tables_.vocabulary.find(word) : kNoToken;
         if (whole != kNoToken) {
             out_.tokens.push_back(whole);
         } else {
             merger_.append_tokens(word, out_.tokens);
         }
+        require_room(0);
     }
 
     const Tables& tables_;
     std::string_view text_;
     std::span<const size_t> offsets_;  // those not yet answered
+    size_t most_tokens_;
     Matcher matcher_;
     Merger merger_;
     Encoding out_;
@@ -208,8 +223,9 @@ Tokenizer::Tokenizer(TokenizerSpec spec) : tables_(std::make_unique<Tables>(std:
 
 Tokenizer::~Tokenizer() = default;
 
-std::vector<Token> Tokenizer::encode_prompt(std::string_view text) const {
-    std::vector<Token> tokens = encode(text, find_added(text, [](const AddedToken&) { return true; })).tokens;
+std::vector<Token> Tokenizer::encode_prompt(std::string_view text, size_t most_tokens) const {
+    const std::vector<AddedToken> added = find_added(text, [](const AddedToken&) { return true; });
+    std::vector<Token> tokens = encode(text, added, {}, most_tokens).tokens;
     if (tables_->leading_token) tokens.insert(tokens.begin(), *tables_->leading_token);
     return tokens;
 }
@@ -227,9 +243,9 @@ std::vector<AddedToken> Tokenizer::find_added(std::string_view text,
     return found;
 }
 
-Encoding Tokenizer::encode(std::string_view text, std::span<const AddedToken> added,
-                           std::span<const size_t> offsets) const {
-    return Encoder(*tables_, text, offsets).run(added);
+Encoding Tokenizer::encode(std::string_view text, std::span<const AddedToken> added, std::span<const size_t> offsets,
+                           size_t most_tokens) const {
+    return Encoder(*tables_, text, offsets, most_tokens).run(added);
 }
 
 std::string_view Tokenizer::text(Token token) const {

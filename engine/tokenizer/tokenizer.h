@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <span>
+#include <stdexcept>
 #include <string_view>
 #include <vector>
 
@@ -29,6 +30,11 @@ struct Encoding {
     std::vector<int> positions;  // for each offset asked about, how many tokens end at or before it
 };
 
+// A text has more than the `most_tokens` asked for. The rest of it was not tokenised.
+struct TooManyTokens : std::runtime_error {
+    TooManyTokens() : std::runtime_error("the text has too many tokens") {}
+};
+
 // Byte-level BPE. Safe to use from many threads.
 class Tokenizer {
 public:
@@ -37,14 +43,14 @@ public:
     ~Tokenizer();
 
     // Tokenises a raw prompt, in which added tokens count, and puts the model's leading token first.
-    [[nodiscard]] std::vector<Token> encode_prompt(std::string_view text) const;
+    [[nodiscard]] std::vector<Token> encode_prompt(std::string_view text, size_t most_tokens) const;
 
     // The control and added tokens in a text that `allowed` accepts, leftmost and then longest first.
     [[nodiscard]] std::vector<AddedToken> find_added(std::string_view text,
                                                      const std::function<bool(const AddedToken&)>& allowed) const;
     // Tokenises a text in which only `added`, from find_added, count. `offsets` are ascending byte positions.
     [[nodiscard]] Encoding encode(std::string_view text, std::span<const AddedToken> added,
-                                  std::span<const size_t> offsets = {}) const;
+                                  std::span<const size_t> offsets, size_t most_tokens) const;
 
     // A token's bytes in a reply: empty for control tokens, padding, and ids past the vocabulary.
     [[nodiscard]] std::string_view text(Token token) const;

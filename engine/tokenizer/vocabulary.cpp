@@ -119,6 +119,22 @@ void Vocabulary::add_merges(const TokenizerSpec& spec) {
     }
 }
 
+// Each byte is at least its share of the longest token that holds it and no byte that the word lacks.
+size_t Vocabulary::fewest_tokens(std::string_view word) const {
+    std::array<size_t, 256> counts{};
+    for (const uint8_t byte : word) counts[byte] += byte_tokens_[byte] != kNoToken ? 1 : 0;
+    std::array<size_t, 256> longest{};
+    longest.fill(1);
+    for (Token token = 0; token < size(); ++token) {
+        const std::string_view text = bytes(token);
+        if (!std::ranges::all_of(text, [&](uint8_t byte) { return counts[byte] > 0; })) continue;
+        for (const uint8_t byte : text) longest[byte] = std::max(longest[byte], text.size());
+    }
+    size_t fewest = 0;
+    for (size_t byte = 0; byte < counts.size(); ++byte) fewest += counts[byte] / longest[byte];
+    return fewest;
+}
+
 Vocabulary::Word Vocabulary::hashed(std::string_view bytes) const {
     const size_t home = XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed_) & (token_slots_.size() - 1);
     __builtin_prefetch(&token_slots_[home]);

@@ -38,6 +38,9 @@ public:
     [[nodiscard]] int32_t rank(Token left, Token right) const { return merge_slots_[merge_slot(left, right)]; }
     [[nodiscard]] const Merge& merge(int32_t rank) const { return merges_[rank]; }
 
+    // A word merges into no fewer tokens than this.
+    [[nodiscard]] size_t fewest_tokens(std::string_view word) const;
+
 private:
     struct Word {
         std::string_view bytes;

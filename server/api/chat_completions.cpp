@@ -7,6 +7,9 @@
 namespace reprise {
 namespace {
 
+// Each takes over a kilobyte to render, however short it is.
+constexpr size_t kMaxMessages = size_t{1} << 16;
+
 Role read_role(const Field& field) {
     const std::string& name = field.string();
     if (name == "system" || name == "developer") return Role::kSystem;
@@ -57,6 +60,7 @@ std::vector<ToolCall> read_tool_calls(const Field& list) {
 Conversation read_conversation(const Field& list) {
     const size_t count = list.length();
     if (count == 0) list.refuse("must hold at least one message");
+    if (count > kMaxMessages) list.refuse("may hold at most " + std::to_string(kMaxMessages) + " messages");
     Conversation conversation;
     for (size_t i = 0; i < count; ++i) {
         const Field item = list.item(i);

@@ -10,7 +10,7 @@ namespace reprise {
 namespace {
 
 constexpr size_t kMaxStopStrings = 64;
-constexpr size_t kMaxStopBytes = 1024;
+constexpr size_t kMaxStringBytes = 1024;
 constexpr size_t kMaxTemplateVariables = 64;
 // Dividing by less could overflow, and would pick the same token as greedy sampling does.
 constexpr float kLeastTemperature = 1e-5F;
@@ -19,14 +19,19 @@ int capped_integer(const Field& field, int least) {
     return static_cast<int>(std::min<int64_t>(field.integer(least), INT_MAX));
 }
 
+// For strings that outlive the request's body.
+const std::string& short_string(const Field& field) {
+    if (field.string().size() > kMaxStringBytes) field.refuse("is over " + std::to_string(kMaxStringBytes) + " bytes");
+    return field.string();
+}
+
 std::vector<std::string> read_stop_strings(const Field& field) {
     const size_t count = field.is_string() ? 1 : field.length();
     if (count > kMaxStopStrings) field.refuse("may hold at most " + std::to_string(kMaxStopStrings) + " strings");
     std::vector<std::string> strings;
     for (size_t i = 0; i < count; ++i) {
         const Field item = field.is_string() ? field : field.item(i);
-        if (item.string().size() > kMaxStopBytes) item.refuse("is over " + std::to_string(kMaxStopBytes) + " bytes");
-        if (!item.string().empty()) strings.push_back(item.string());
+        if (!short_string(item).empty()) strings.push_back(item.string());
     }
     return strings;
 }
@@ -79,7 +84,7 @@ void for_each_option(ReplyOptions& options, int vocab, const auto& visit) {
     }
     visit("stop", [&](const Field& field) { options.stop = read_stop_strings(field); });
     visit("ignore_eos", [&](const Field& field) { options.ignore_eos = field.boolean(); });
-    visit("cache_salt", [&](const Field& field) { options.cache_salt = field.string(); });
+    visit("cache_salt", [&](const Field& field) { options.cache_salt = short_string(field); });
     visit("reasoning_effort", [&](const Field& field) {
         const bool thinks = field.string() != "none";
         variables["enable_thinking"] = thinks ? "true" : "false";

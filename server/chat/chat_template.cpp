@@ -163,12 +163,12 @@ ChatTemplate::ChatTemplate(const std::string& source, std::string bos_text, std:
 
 ChatTemplate::~ChatTemplate() = default;
 
-ChatPrompt ChatTemplate::prompt(const Json& variables, const Tokenizer& tokenizer) const try {
+ChatPrompt ChatTemplate::prompt(const Json& variables, const Tokenizer& tokenizer, size_t most_tokens) const try {
     const Text text = parsed_->render(variables);
     const std::vector<AddedToken> added =
         tokenizer.find_added(text.view(), [&](const AddedToken& token) { return is_allowed(text, token); });
     auto [tokens, boundaries] =
-        tokenizer.encode(text.view(), added, boundary_offsets(text, parsed_->assistant_header, added));
+        tokenizer.encode(text.view(), added, boundary_offsets(text, parsed_->assistant_header, added), most_tokens);
     std::erase(boundaries, 0);
     boundaries.erase(std::ranges::unique(boundaries).begin(), boundaries.end());
     return {std::move(tokens), std::move(boundaries), std::string(text.view())};

@@ -28,8 +28,9 @@ public:
     ~ChatTemplate();
 
     // `variables` is an object: messages, add_generation_prompt, and any others. Text that comes from it never becomes
-    // a control token.
-    [[nodiscard]] ChatPrompt prompt(const nlohmann::ordered_json& variables, const Tokenizer& tokenizer) const;
+    // a control token. Throws TemplateError or TooManyTokens.
+    [[nodiscard]] ChatPrompt prompt(const nlohmann::ordered_json& variables, const Tokenizer& tokenizer,
+                                    size_t most_tokens) const;
 
 private:
     struct Parsed;

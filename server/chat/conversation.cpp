@@ -55,13 +55,13 @@ std::vector<Message> fold_system_messages(std::vector<Message> messages, bool ev
 }  // namespace
 
 ChatPrompt render_conversation(Conversation conversation, const std::map<std::string, std::string>& variables,
-                               const ChatTemplate& chat_template, const Tokenizer& tokenizer) {
+                               const ChatTemplate& chat_template, const Tokenizer& tokenizer, size_t most_tokens) {
     const auto render = [&](const std::vector<Message>& messages) {
         Json all = {{"add_generation_prompt", true}};
         for (const auto& [name, value] : variables) all[name] = parse_json(value);
         Json& list = all["messages"] = Json::array();
         for (const Message& message : messages) list.push_back(to_variable(message));
-        return chat_template.prompt(all, tokenizer);
+        return chat_template.prompt(all, tokenizer, most_tokens);
     };
     std::vector<Message> messages = fold_system_messages(std::move(conversation.messages), false);
     try {

@@ -32,8 +32,8 @@ struct Conversation {
     std::vector<Message> messages;
 };
 
-// The prompt that asks for the next assistant turn. `variables` holds JSON. Throws TemplateError.
+// The prompt that asks for the next assistant turn. `variables` holds JSON. Throws TemplateError or TooManyTokens.
 ChatPrompt render_conversation(Conversation conversation, const std::map<std::string, std::string>& variables,
-                               const ChatTemplate& chat_template, const Tokenizer& tokenizer);
+                               const ChatTemplate& chat_template, const Tokenizer& tokenizer, size_t most_tokens);
 
 }  // namespace reprise

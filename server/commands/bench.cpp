@@ -6,6 +6,7 @@
 #include <chrono>
 #include <cstdio>
 #include <random>
+#include <utility>
 
 #include "engine/hub/resolve.h"
 #include "server/start_engine.h"
@@ -18,12 +19,6 @@ struct Workload {
     int prompt_tokens;
     int reply_tokens;
 };
-
-void wait_for_end(Generation& generation) {
-    GenerationUpdate update;
-    while (!update.finish) update = generation.wait(std::chrono::seconds(10));
-    if (update.finish == FinishReason::kError) throw std::runtime_error(update.error);
-}
 
 class Bench {
 public:
@@ -53,7 +48,7 @@ private:
             request.sampling.seed = random_();
             generations.push_back(engine_->submit(request));
         }
-        for (const auto& generation : generations) wait_for_end(*generation);
+        read_all(std::move(generations));
         return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     }
 
@@ -69,6 +64,18 @@ void report(const char* workload, int size, double rate) {
 }
 
 }  // namespace
+
+void read_all(std::vector<std::unique_ptr<Generation>> generations) {
+    while (!generations.empty()) {
+        std::chrono::milliseconds timeout = std::chrono::seconds(10);  // for the oldest, which is sure to have a slot
+        for (auto& generation : generations) {
+            const GenerationUpdate update = generation->wait(std::exchange(timeout, {}));
+            if (update.finish == FinishReason::kError) throw std::runtime_error(update.error);
+            if (update.finish) generation.reset();
+        }
+        std::erase(generations, nullptr);
+    }
+}
 
 void bench(Config config) {
     config.slots = config.queue = std::ranges::max(config.bench_streams);

@@ -5,12 +5,12 @@
 #include <string_view>
 
 #include "server/api_error.h"
+#include "server/http/request_body.h"
 
 namespace reprise {
 
 struct HttpRequest {
-    std::string path;
-    std::string body;
+    RequestBody& body;  // to be released before any long wait
     // Throws ApiError if the client has left or the server is stopping. Valid until the response has been sent.
     std::function<void()> check_connection;
 };

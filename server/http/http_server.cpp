@@ -26,6 +26,8 @@ using httplib::Response;
 using Handled = httplib::Server::HandlerResponse;
 
 constexpr size_t kMaxBodyBytes = size_t{32} << 20;
+// Many clients hear a refusal only once they have sent everything, so up to this much is read and thrown away.
+constexpr size_t kMaxDiscardedBytes = size_t{256} << 20;
 // Beyond slots and queue: for idle connections, refusals and /health.
 constexpr int kSpareConnections = 1024;
 
@@ -79,19 +81,23 @@ ApiError too_large() {
 }
 
 // Reading the body ourselves keeps httplib from taking what `curl -d` sends for a form, which it limits to 8 KiB.
-std::string read_body(const Request& request, const Response& response, const httplib::ContentReader& reader) {
+void read_body(const Request& request, const Response& response, const httplib::ContentReader& reader,
+               RequestBody& body) {
     if (request.is_multipart_form_data()) throw ApiError(Status::kBadRequest, "The body must be JSON, not a form.");
-    std::string body;
+    size_t size = 0;
+    bool kept = true;
     const bool whole = reader([&](const char* bytes, size_t count) {
-        body.append(bytes, count);
+        size += count;
+        kept = kept && size <= kMaxBodyBytes && body.append({bytes, count});
+        if (!kept) body.release();
         return true;
     });
-    if (whole) return body;
-    if (response.status == static_cast<int>(Status::kTooLarge)) throw too_large();
-    throw ApiError(Status::kBadRequest, "The request body is cut short, or in an unknown encoding.");
+    if (size > kMaxBodyBytes || response.status == static_cast<int>(Status::kTooLarge)) throw too_large();
+    if (!whole) throw ApiError(Status::kBadRequest, "The request body is cut short, or in an unknown encoding.");
+    if (!kept) throw ApiError(Status::kTooManyRequests, "Too many large requests are arriving. Try again shortly.");
 }
 
-void send_events(Response& response, std::function<void(const Send&)> stream) {
+void send_events(const Request& request, Response& response, std::function<void(const Send&)> stream) {
     response.set_header("Cache-Control", "no-cache");
     response.set_header("X-Accel-Buffering", "no");  // or nginx holds the events back
     const auto provide = [stream = std::move(stream)](size_t /*offset*/, httplib::DataSink& sink) {
@@ -105,7 +111,11 @@ void send_events(Response& response, std::function<void(const Send&)> stream) {
         sink.done();
         return true;
     };
-    response.set_chunked_content_provider("text/event-stream", provide);
+    if (request.version == "HTTP/1.0") {  // it has no chunks, and closes the connection instead
+        response.set_content_provider("text/event-stream", provide);
+    } else {
+        response.set_chunked_content_provider("text/event-stream", provide);
+    }
 }
 
 void answer_preflight(const Request& request, Response& response) {
@@ -121,6 +131,9 @@ class HttpServer::Listener {
 public:
     Listener(const Config& config, std::function<std::string(const ApiError&)> error_json)
         : config_(config), error_json_(std::move(error_json)) {
+        // httplib percent-decodes every header, so that is the form in which the key arrives.
+        if (std::string key = httplib::decode_path_component(config.api_key); !key.empty())
+            config_.api_key = std::move(key);
         raise_open_file_limit();
         set_options();
         set_handlers();
@@ -153,7 +166,7 @@ private:
         server_.set_socket_options(
             [](socket_t socket) { httplib::set_socket_opt(socket, SOL_SOCKET, SO_REUSEADDR, 1); });
         server_.set_tcp_nodelay(true);
-        server_.set_payload_max_length(kMaxBodyBytes);
+        server_.set_payload_max_length(kMaxDiscardedBytes);
         server_.set_read_timeout(10s);
         server_.set_write_timeout(30s);
         // Longer than clients and load balancers keep theirs, so that none sends into a connection as it closes.
@@ -170,11 +183,14 @@ private:
             }
             admit_to_route(request);
             if (request.method == "POST") return Handled::Unhandled;  // on to the handler that reads a body
-            respond(request, response, {});
+            RequestBody none(body_bytes_);
+            respond(request, response, none);
             return Handled::Handled;
         });
         server_.Post(".*", [this](const Request& request, Response& response, const httplib::ContentReader& reader) {
-            respond(request, response, read_body(request, response, reader));
+            RequestBody body(body_bytes_);
+            read_body(request, response, reader, body);
+            respond(request, response, body);
         });
         server_.set_exception_handler([this](const Request& request, Response& response, const std::exception_ptr& e) {
             try {
@@ -239,14 +255,15 @@ private:
         if (request.get_header_value_u64("Content-Length") > kMaxBodyBytes) throw too_large();
     }
 
-    void respond(const Request& request, Response& response, std::string body) const {
+    void respond(const Request& request, Response& response, RequestBody& body) const {
         const auto check_connection = [this, closed = request.is_connection_closed] {
             if (stopping_) throw ApiError(Status::kUnavailable, "The server is shutting down.");
             if (closed()) throw client_left();
         };
-        HttpResponse reply = find_route(request.path)->handle({request.path, std::move(body), check_connection});
+        HttpResponse reply = find_route(request.path)->handle({body, check_connection});
+        response.status = static_cast<int>(Status::kOk);  // or httplib would cut the reply to a Range header
         if (reply.stream) {
-            send_events(response, std::move(reply.stream));
+            send_events(request, response, std::move(reply.stream));
         } else {
             response.set_content(std::move(reply.json), "application/json");
         }
@@ -269,6 +286,7 @@ private:
     std::vector<Route> routes_;  // fixed once ready_ is set
     std::atomic<bool> ready_ = false;
     std::atomic<bool> stopping_ = false;
+    std::atomic<size_t> body_bytes_ = 0;
     httplib::Server server_;
     std::jthread thread_;
 };

@@ -37,6 +37,7 @@ std::vector<Event> Reply::wait(std::chrono::milliseconds timeout) {
 }
 
 FinishEvent Reply::finish(bool cut_short) {
+    generation_->mark_complete();
     generation_.reset();
     std::string text = stop_strings_.push(decoder_.finish());
     text += stop_strings_.finish();

@@ -213,6 +213,17 @@ def test_the_context_limits_the_prompt_and_clamps_the_reply(tiny_server):
     assert caught.value.code == "context_length_exceeded"
 
 
+def test_a_prompt_is_counted_only_so_far_past_the_context(tiny_server):
+    for text, count in (
+        ("1" * 5000, "has 50"),
+        ("1 " * 2_000_000, "has over 66560"),
+        ("a" * 4_000_000, "has over 66560"),
+    ):
+        for path in CHAT, COMPLETIONS:
+            status, error = tiny_server.refusal(path, {"prompt": text} | message(content=text))
+            assert (status, error["code"]) == (400, "context_length_exceeded") and count in error["message"]
+
+
 def test_usage_counts_cached_tokens_within_a_salt(tiny_server):
     def cached(salt):
         usage = complete(tiny_server, list(range(200)), max_tokens=1, cache_salt=salt)["usage"]
@@ -244,7 +255,7 @@ BAD_ANYWHERE = {
     "stream_options": [True, {"include_usage": 1}],
     "model": [5],
     "ignore_eos": [1],
-    "cache_salt": [5],
+    "cache_salt": [5, "x" * 1025],
     "chat_template_kwargs": [[], {"messages": []}],
     "n": [2, 0],
     "tools": [[{"type": "function", "function": {"name": "f"}}]],
@@ -259,7 +270,7 @@ BAD_REQUESTS = [
     *((COMPLETIONS, {"prompt": [1, bad]}, "prompt[1]") for bad in (384, -1, 1.5, "a", None, 2**64)),
     (COMPLETIONS, {"prompt": "\ud83d"}, "prompt"),
     (COMPLETIONS, {"logprobs": 21}, "logprobs"),
-    *((CHAT, {"messages": bad}, "messages") for bad in (None, [], "hi", ["hi"], [None])),
+    *((CHAT, {"messages": bad}, "messages") for bad in (None, [], "hi", ["hi"], [None], HELLO * 65537)),
     (CHAT, message(role="robot"), "messages[0].role"),
     (CHAT, {"messages": [{"role": "user", "text": "hi"}]}, "messages[0].content"),
     (CHAT, message(content=5), "messages[0].content"),

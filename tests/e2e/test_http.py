@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import socket
 
 import openai
 import pytest
@@ -51,6 +52,39 @@ def test_a_body_past_the_limit_is_refused_unread(tiny_server):
     assert response.status == 413 and "32 MiB" in json.load(response)["error"]["message"]
 
 
+def test_a_client_that_sends_all_before_it_listens_hears_the_refusal(tiny_server):
+    piece = b" " * (1 << 20)
+    for body in piece * 60, iter([piece] * 60):  # with a length, and in chunks
+        connection = http.client.HTTPConnection(tiny_server.url.removeprefix("http://"))
+        connection.request("POST", COMPLETIONS, body)
+        assert connection.getresponse().status == 413
+
+
+def test_large_bodies_share_a_limit_that_spares_small_ones(tiny_server):
+    body = json.dumps(REQUEST).encode().ljust(30 << 20)
+    connections = [http.client.HTTPConnection(tiny_server.url.removeprefix("http://")) for _ in range(6)]
+    for connection in connections:
+        connection.request("POST", COMPLETIONS, body[:-1], {"Content-Length": str(len(body))})
+    assert tiny_server.post(COMPLETIONS, REQUEST)["choices"]
+    for connection in connections:
+        connection.send(body[-1:])
+    assert {connection.getresponse().status for connection in connections} == {200, 429}
+    assert tiny_server.post(COMPLETIONS, body)["choices"]
+
+
+def test_a_reply_is_whole_despite_a_range(tiny_server):
+    assert json.load(tiny_server.open("/health", None, {"Range": "bytes=0-3"})) == {"status": "ok"}
+
+
+def test_a_stream_has_no_chunks_in_http_1_0(tiny_server):
+    host, port = tiny_server.url.removeprefix("http://").split(":")
+    body = json.dumps(REQUEST | {"stream": True})
+    with socket.create_connection((host, int(port)), timeout=60) as connection:
+        connection.sendall(f"POST {COMPLETIONS} HTTP/1.0\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
+        events = connection.makefile("rb").read().split(b"\r\n\r\n", 1)[1]
+    assert b"\r" not in events and events.endswith(b"data: [DONE]\n\n")
+
+
 def test_foreign_pages_and_names_are_refused(tiny_server):
     for header, value, flag in [
         ("Origin", "https://page.example", "--allow-origin"),
@@ -87,3 +121,9 @@ def test_the_key_guards_all_but_health(tiny_model):
         assert server.client.with_options(api_key="sesame").completions.create(model="any", **REQUEST).choices
         assert server.open("/v1/models", None, {"X-Api-Key": "sesame"}).status == 200
         assert "sesame" not in server.log()
+
+
+def test_a_key_may_hold_percent_signs_and_come_from_a_file(tiny_model):
+    with serve(tiny_model, env={"REPRISE_API_KEY": "a%41+b%\r\n"}) as server:
+        assert server.client.with_options(api_key="a%41+b%").models.list().data
+        assert server.refusal("/v1/models")[0] == 401

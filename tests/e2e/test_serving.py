@@ -6,13 +6,14 @@ import random
 import re
 import shutil
 import signal
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
 from models import edit_json, make_tiny_model
 
-from server import run_reprise, serve
+from server import REPRISE, run_reprise, serve
 
 COMPLETIONS = "/v1/completions"
 SHORT = {"prompt": [1, 2, 3], "max_tokens": 4, "ignore_eos": True}
@@ -78,6 +79,12 @@ def test_leaving_cancels(long_model, body, stream):
         assert server.post(COMPLETIONS, SHORT)["usage"]["completion_tokens"] == 4
 
 
+def test_a_stop_string_is_logged_as_a_stop(long_model):
+    with serve(long_model, "--threads", 1) as server:
+        reply = server.post(COMPLETIONS, LONG_REPLY | {"stop": list("aeiou")})
+        assert server.wait_for_log(reply["id"] + r" .* finish=(\w+)\n", 60)[1] == "stop"
+
+
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
 def test_a_silent_stream_gets_heartbeats_and_a_signal_ends_it_cleanly(long_model, stop):
     with serve(long_model, "--threads", 1) as server:
@@ -128,6 +135,13 @@ def test_a_failure_to_start_is_one_line(tiny_model, tiny_server, tmp_path):
     ]:
         result = run_reprise("serve", "-m", tiny_model, "--port", 0, *flags)
         assert result.returncode == 1 and result.stderr.count("\n") == 1 and cause in result.stderr, result
+
+
+def test_threads_that_the_system_refuses_are_one_line(tiny_model):
+    limited = ["bash", "-c", 'ulimit -s 8192 -v 2000000 && exec "$@"', "-"]  # too little for the threads' stacks
+    command = [*limited, REPRISE, "bench", "-m", tiny_model, "--threads", "1024"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert result.returncode == 1 and result.stderr.count("\n") == 1 and "--threads" in result.stderr, result
 
 
 def test_help_and_version():

@@ -121,6 +121,18 @@ def test_huge_runs(qwen, tmp_path):
     assert [len(answer["text"]) for answer in answers] == [len(text) for text in texts]
 
 
+def test_a_limit_refuses_exactly_the_texts_that_pass_it():
+    """The long words meet the estimate that spares merging them. This vocabulary drops the byte 4."""
+    path = smollm_file("tokenizer.json")
+    reference = Tokenizer.from_file(str(path))
+    long_words = [unit * 70_000 for unit in ("a", " ", "=", "ab", "中", "-\x04")]
+    texts = [*long_words, *("x" + text for text in awkward_texts(6, 200, ("<|im_end|>",) * 9))]
+    counts = [len(encoding.ids) for encoding in reference.encode_batch(texts)]
+    for slack in 0, -1:
+        answers = ask(path, [{"text": text, "most": count + slack} for text, count in zip(texts, counts, strict=True)])
+        assert {"error" in answer for answer in answers} == {slack < 0}
+
+
 @pytest.mark.parametrize(
     ("section", "change", "cause"),
     [

@@ -1,5 +1,5 @@
 // Usage: probe_text TOKENIZER_JSON [SPLITTER]. Answers each line of JSON on standard input with one line.
-//   {"text": ...} gives its tokens, their text and their names.
+//   {"text": ...} gives its tokens, their text and their names, or an error if there are over "most".
 //   {"template": ..., "variables": ...} gives the prompt's text, tokens and boundaries, or an error.
 #include <iostream>
 #include <nlohmann/json.hpp>
@@ -10,8 +10,9 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-Json encode(const Json& request, const reprise::Tokenizer& tokenizer) {
-    const std::vector<reprise::Token> tokens = tokenizer.encode_prompt(request.at("text").get<std::string>());
+Json encode(const Json& request, const reprise::Tokenizer& tokenizer) try {
+    const std::vector<reprise::Token> tokens =
+        tokenizer.encode_prompt(request.at("text").get<std::string>(), request.value("most", SIZE_MAX));
     std::string text;
     std::string names;
     for (const reprise::Token token : tokens) {
@@ -19,11 +20,13 @@ Json encode(const Json& request, const reprise::Tokenizer& tokenizer) {
         names += tokenizer.name(token);
     }
     return {{"tokens", tokens}, {"text", text}, {"names", names}};
+} catch (const reprise::TooManyTokens& error) {
+    return {{"error", error.what()}};
 }
 
 Json render(const Json& request, const reprise::Tokenizer& tokenizer) try {
     const reprise::ChatTemplate chat(request.at("template").get<std::string>(), "<s>", "</s>");
-    const reprise::ChatPrompt prompt = chat.prompt(request.at("variables"), tokenizer);
+    const reprise::ChatPrompt prompt = chat.prompt(request.at("variables"), tokenizer, SIZE_MAX);
     return {{"text", prompt.text}, {"tokens", prompt.tokens}, {"boundaries", prompt.boundaries}};
 } catch (const reprise::TemplateError& error) {
     return {{"error", error.what()}};

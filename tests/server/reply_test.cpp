@@ -102,6 +102,8 @@ struct Counting final : Generation {
         return update;
     }
 
+    void mark_complete() override {}
+
     int burst;
     FinishReason ending;
     Token next = 0;
