@@ -70,7 +70,9 @@ HttpResponse generate(const HttpRequest& request, Dialect dialect, ServedModel& 
     Call call = read_call(request.body.text(), dialect, model);
     auto delivery = std::make_shared<Delivery>(model.start(call.id, std::move(call.prompt), call.options),
                                                std::move(call.writer), request.check_connection);
+    // Neither the body nor its copies in the options need wait in the queue.
     request.body.release();
+    call.options.template_variables.clear();
     if (!call.stream) return {delivery->collect()};
     return {.stream = [delivery](const Send& send) { delivery->stream(send); }};
 }
