@@ -39,7 +39,7 @@ std::unique_ptr<Engine> start_engine(const Config& config, const ModelFile& file
         .cache_dir_size = config.cache_dir_size,
         .cache_dir_rate = config.cache_dir_rate,
         .cache_host = config.cache_host.value_or(std::min(model.spare_host_memory / 4, kMostDefaultHostCache)),
-        .model_identity = file.identity,
+        .model_identity = config.cache_dir.empty() ? "" : weights_identity(file),
         .draft = draft,
         .stop_tokens = file.chat.stop_tokens};
     auto engine = std::make_unique<Engine>(std::move(model.backend), options);

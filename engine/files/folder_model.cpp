@@ -68,11 +68,10 @@ void tie_head(std::optional<bool> tied, TensorMap& tensors) {
 }
 
 void read_weights(const fs::path& folder, const FolderConfig& config, const std::string& quantize, ModelFile& model) {
-    std::vector<std::shared_ptr<const MappedFile>> files;
     std::vector<StoredTensor> stored;
     for (const std::string& name : safetensors_file_names(folder)) {
-        files.push_back(std::make_shared<const MappedFile>(folder / name));
-        std::ranges::move(read_safetensors(files.back(), is_text_weight), std::back_inserter(stored));
+        model.files.push_back(std::make_shared<const MappedFile>(folder / name));
+        std::ranges::move(read_safetensors(model.files.back(), is_text_weight), std::back_inserter(stored));
     }
     model.config.has_draft_block =
         !config.family->draft_tensors.empty() &&
@@ -81,12 +80,6 @@ void read_weights(const fs::path& folder, const FolderConfig& config, const std:
     tie_head(config.tied_head, tensors);
     if (!quantize.empty()) plan_quantization(quantize, model.config, tensors);
     set_weights(model, std::move(tensors));
-
-    for (const auto& file : files) {
-        model.identity += file->fingerprint();
-        file->release(file->bytes());
-    }
-    for (const TensorSummary& tensor : model.tensors) model.identity += info_of(tensor.type).name;
 }
 
 std::string read_template(const fs::path& folder, const JsonValue& tokenizer_config) {
@@ -145,9 +138,9 @@ ChatSettings read_chat(const fs::path& folder, const JsonValue& model_settings) 
 
 ModelFile read_folder_model(const fs::path& folder, const std::string& quantize) {
     if (!fs::exists(folder / "config.json")) refuse_folder(folder);
-    const MappedFile config_file(folder / "config.json");
-    const FolderConfig config = read_folder_config(JsonValue::parse(config_file.text(), config_file.name()));
-    ModelFile model{.config = config.model, .identity = std::string(config_file.text())};
+    const auto config_file = std::make_shared<const MappedFile>(folder / "config.json");
+    const FolderConfig config = read_folder_config(JsonValue::parse(config_file->text(), config_file->name()));
+    ModelFile model{.config = config.model, .files = {config_file}};
     read_weights(folder, config, quantize, model);
     if (!fs::exists(folder / "tokenizer.json")) fail("the folder has no tokenizer.json");
     const MappedFile tokenizer_file(folder / "tokenizer.json");  // names the cause if it is empty or a pointer

@@ -228,10 +228,7 @@ ModelFile read_gguf_model(const std::filesystem::path& path) {
     set_weights(model, read_tensors(gguf, family, model.config));
     model.tokenizer = read_tokenizer(gguf);
     model.chat = read_chat(gguf, model.tokenizer);
-    for (const auto& file : gguf.files()) {
-        model.identity += file->fingerprint();
-        file->release(file->bytes());
-    }
+    model.files = gguf.files();
     return model;
 }
 

@@ -32,8 +32,6 @@ MappedFile::MappedFile(const std::filesystem::path& path) : name_(path.filename(
         munmap(data_, size_);
         fail("{} is a Git LFS pointer, not the file itself; run 'git lfs pull'", name_);
     }
-    stamp_ = fmt::format("{} {} {}.{} {}.{}", size_, status.st_ino, status.st_mtim.tv_sec, status.st_mtim.tv_nsec,
-                         status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
 }
 
 MappedFile::~MappedFile() {
@@ -47,18 +45,6 @@ void MappedFile::release(std::span<const std::byte> part) const {
     const size_t begin = offset / kAround * kAround;
     const size_t end = std::min(size_, (offset + part.size() + kAround - 1) / kAround * kAround);
     madvise(data_ + begin, end - begin, MADV_DONTNEED);
-}
-
-std::string MappedFile::fingerprint() const {
-    // The samples tell files apart where times are fixed, as in read-only images.
-    constexpr size_t kSamples = 32;
-    std::string result = stamp_;
-    for (size_t i = 0; i < kSamples; ++i) {
-        const size_t offset = size_ / kSamples * i;
-        result += text().substr(offset, 256);
-        release(bytes().subspan(offset, 1));
-    }
-    return result;
 }
 
 }  // namespace reprise

@@ -23,12 +23,8 @@ public:
     // Drops the pages around `part` from this process. They can be read again, by any thread at any time.
     void release(std::span<const std::byte> part) const;
 
-    // Differs between files, and after a file has been written to.
-    [[nodiscard]] std::string fingerprint() const;
-
 private:
     std::string name_;
-    std::string stamp_;
     std::byte* data_ = nullptr;
     size_t size_ = 0;
 };

@@ -10,6 +10,7 @@
 #include "engine/files/errors.h"
 #include "engine/files/folder_model.h"
 #include "engine/files/gguf_model.h"
+#include "engine/files/mapped_file.h"
 
 namespace reprise {
 namespace {
@@ -71,12 +72,26 @@ ModelFile open_model_file(const std::filesystem::path& path, const std::string& 
         check_sizes(model);
         complete_stop_tokens(model);
         drop_invalid_defaults(model.chat.sampling);
-        const XXH128_hash_t hash = XXH3_128bits(model.identity.data(), model.identity.size());
-        model.identity = fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
+        for (const auto& file : model.files) file->release(file->bytes());
         return model;
     } catch (const std::exception& error) {
         fail("{}: {}", path.string(), error.what());
     }
+}
+
+std::string weights_identity(const ModelFile& model) {
+    constexpr size_t kPieceBytes = size_t{16} << 20;
+    std::string identity;
+    for (const auto& file : model.files) {
+        const std::span<const std::byte> bytes = file->bytes();
+        for (size_t start = 0; start < bytes.size(); start += kPieceBytes) {
+            const auto piece = bytes.subspan(start, std::min(kPieceBytes, bytes.size() - start));
+            identity += fmt::format("{:016x}", XXH3_64bits(piece.data(), piece.size()));
+            file->release(piece);
+        }
+    }
+    for (const TensorSummary& tensor : model.tensors) identity += info_of(tensor.type).name;
+    return identity;
 }
 
 }  // namespace reprise

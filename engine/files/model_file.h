@@ -54,18 +54,22 @@ struct TensorSummary {
     size_t values = 0;
 };
 
+class MappedFile;
+
 struct ModelFile {
     ModelConfig config;
     std::unique_ptr<WeightTable> weights;
     std::vector<TensorSummary> tensors;
     TokenizerSpec tokenizer;
     ChatSettings chat;
-    // Changes whenever the weights as loaded may have changed. Cheap to compute, and stable across restarts.
-    std::string identity;
+    std::vector<std::shared_ptr<const MappedFile>> files;  // that hold the weights and their configuration
 };
 
 // Opens a GGUF file (any part of a split one) or a Hugging Face folder. `quantize` is empty, or a type or mix such as
 // Q8_0 or Q4_K_M for a folder's matrices. Throws one line that names the cause.
 ModelFile open_model_file(const std::filesystem::path& path, const std::string& quantize = {});
+
+// Equal only for the same weights as loaded, wherever and whenever the files were put. It reads them whole.
+std::string weights_identity(const ModelFile& model);
 
 }  // namespace reprise

@@ -84,7 +84,6 @@ void inspect(const std::string& model, const std::string& quantize) {
     print_dimensions(file.config);
     print_weights(file);
     print_chat(file);
-    print_row("identity", "{}", file.identity);
 }
 
 }  // namespace reprise

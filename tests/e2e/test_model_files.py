@@ -1,7 +1,6 @@
 """What Reprise reads from sound model files."""
 
 import json
-import os
 import re
 import shutil
 
@@ -29,7 +28,7 @@ def folder(tiny_model, tmp_path):
 
 
 def description(model):
-    return {label: text for label, text in inspect(model).items() if label not in ("path", "identity")}
+    return {label: text for label, text in inspect(model).items() if label != "path"}
 
 
 def test_every_form_of_a_model_is_described_alike(folder, tmp_path):
@@ -148,26 +147,3 @@ def test_a_gguf_file_may_choose_its_alignment(folder, tmp_path):
     stored = next(tensor for tensor in gguf.GGUFReader(path).tensors if tensor.name == "output.weight")
     _, values = loaded_matrix(path, stored.name, (384, 64))
     np.testing.assert_array_equal(values, gguf.dequantize(stored.data, stored.tensor_type))
-
-
-def test_identity_follows_the_weights_as_loaded(folder, tmp_path):
-    def identity(model, *flags):
-        return inspect(model, *flags)["identity"]
-
-    def change_one_bit(path):
-        before = path.stat()
-        content = bytearray(path.read_bytes())
-        content[-1000] ^= 1
-        path.write_bytes(content)
-        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-
-    path = write_gguf(folder, tmp_path / "model.gguf")
-    seen = [identity(folder), identity(path), identity(folder, "--quantize", "Q8_0")]
-    assert seen == [identity(folder), identity(path), identity(folder, "--quantize", "q8_0")]
-    seen.append(identity(make_tiny_model(tmp_path / "tuned", seed=1)))
-    change_one_bit(path)
-    change_one_bit(folder / "model.safetensors")
-    seen += [identity(path), identity(folder)]
-    edit_json(folder / "config.json", rms_norm_eps=1e-5)
-    seen.append(identity(folder))
-    assert len(set(seen)) == len(seen)
