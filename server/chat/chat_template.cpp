@@ -100,15 +100,18 @@ struct ChatTemplate::Parsed {
         : program(jinja::parse(source)),
           bos_text(std::move(bos)),
           eos_text(std::move(eos)),
-          assistant_header(find_assistant_header()) {}
+          assistant_header(find_assistant_header()),
+          keeps_later_system_messages(try_later_system_message()) {}
 
     [[nodiscard]] Text render(const Json& variables) const;
     [[nodiscard]] std::string find_assistant_header() const;
+    [[nodiscard]] bool try_later_system_message() const;
 
     jinja::Block program;
     std::string bos_text;
     std::string eos_text;
     std::string assistant_header;  // empty if it is unknown
+    bool keeps_later_system_messages;
 };
 
 Text ChatTemplate::Parsed::render(const Json& variables) const {
@@ -155,6 +158,18 @@ std::string ChatTemplate::Parsed::find_assistant_header() const try {
     return {};  // it may still accept real conversations
 }
 
+bool ChatTemplate::Parsed::try_later_system_message() const try {
+    Json messages = Json::array();
+    for (const char* role : {"system", "user", "assistant", "user", "system", "assistant", "user"}) {
+        messages.push_back({{"role", role}, {"content", "Message" + std::to_string(messages.size())}});
+    }
+    const Text text = render({{"messages", messages}, {"add_generation_prompt", true}});
+    const auto place = [&](std::string_view content) { return text.view().find(content); };
+    return place("Message3") < place("Message4") && place("Message4") < place("Message5");
+} catch (const jinja::Error&) {
+    return false;
+}
+
 ChatTemplate::ChatTemplate(const std::string& source, std::string bos_text, std::string eos_text) try
     : parsed_(std::make_unique<Parsed>(source, std::move(bos_text), std::move(eos_text))) {
 } catch (const jinja::Error& error) {
@@ -162,6 +177,10 @@ ChatTemplate::ChatTemplate(const std::string& source, std::string bos_text, std:
 }
 
 ChatTemplate::~ChatTemplate() = default;
+
+bool ChatTemplate::keeps_later_system_messages() const {
+    return parsed_->keeps_later_system_messages;
+}
 
 ChatPrompt ChatTemplate::prompt(const Json& variables, const Tokenizer& tokenizer, size_t most_tokens) const try {
     const Text text = parsed_->render(variables);

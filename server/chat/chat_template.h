@@ -27,6 +27,9 @@ public:
     ChatTemplate(const std::string& source, std::string bos_text, std::string eos_text);
     ~ChatTemplate();
 
+    // False if it refuses, drops or moves a system message that is not the first message.
+    [[nodiscard]] bool keeps_later_system_messages() const;
+
     // `variables` is an object: messages, add_generation_prompt, and any others. Text that comes from it never becomes
     // a control token. Throws TemplateError or TooManyTokens.
     [[nodiscard]] ChatPrompt prompt(const nlohmann::ordered_json& variables, const Tokenizer& tokenizer,

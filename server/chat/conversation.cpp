@@ -1,8 +1,6 @@
 #include "server/chat/conversation.h"
 
-#include <algorithm>
 #include <nlohmann/json.hpp>
-#include <span>
 
 #include "server/api_error.h"
 #include "server/json/json.h"
@@ -56,21 +54,14 @@ std::vector<Message> fold_system_messages(std::vector<Message> messages, bool ev
 
 ChatPrompt render_conversation(Conversation conversation, const std::map<std::string, std::string>& variables,
                                const ChatTemplate& chat_template, const Tokenizer& tokenizer, size_t most_tokens) {
-    const auto render = [&](const std::vector<Message>& messages) {
-        Json all = {{"add_generation_prompt", true}};
-        for (const auto& [name, value] : variables) all[name] = parse_json(value);
-        Json& list = all["messages"] = Json::array();
-        for (const Message& message : messages) list.push_back(to_variable(message));
-        return chat_template.prompt(all, tokenizer, most_tokens);
-    };
-    std::vector<Message> messages = fold_system_messages(std::move(conversation.messages), false);
-    try {
-        return render(messages);
-    } catch (const TemplateError&) {
-        // Qwen3.5's template, for one, refuses a system message anywhere but first.
-        if (std::ranges::count(std::span(messages).subspan(1), Role::kSystem, &Message::role) == 0) throw;
-        return render(fold_system_messages(std::move(messages), true));
+    Json all = {{"add_generation_prompt", true}};
+    for (const auto& [name, value] : variables) all[name] = parse_json(value);
+    Json& list = all["messages"] = Json::array();
+    const bool everywhere = !chat_template.keeps_later_system_messages();
+    for (const Message& message : fold_system_messages(std::move(conversation.messages), everywhere)) {
+        list.push_back(to_variable(message));
     }
+    return chat_template.prompt(all, tokenizer, most_tokens);
 }
 
 }  // namespace reprise
