@@ -37,7 +37,7 @@ private:
                 scheduler_.fail_all(error.what());
             }
         }
-        scheduler_.fail_all("The server is shutting down.");
+        scheduler_.shut_down();
     }
 
     std::unique_ptr<Backend> backend_;

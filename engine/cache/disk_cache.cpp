@@ -132,7 +132,8 @@ void DiskCache::start(const std::shared_ptr<DiskJob>& job, Worker& worker, bool 
 
 bool DiskCache::write(DiskJob& job) {
     // Touched before, so that the new entries do not displace those they build on, and after, to set the order.
-    for (const DiskEntry& entry : job.used) folder_.touch(entry);
+    size_t on_disk = 0;
+    for (const DiskEntry& entry : job.used) on_disk += folder_.touch(entry) ? 1 : 0;
     std::vector<std::byte> bytes;
     for (const auto& [entry, buffer] : job.transfers) {
         if (folder_.contains(entry)) continue;
@@ -140,7 +141,7 @@ bool DiskCache::write(DiskJob& job) {
         wait_for_turn(job, bytes.size());
         if (job.abandoned) return false;
         backend_.download(entry.pool, buffer.id(), entry.position - page_index(entry) * kPageTokens, bytes);
-        if (!folder_.write(entry, bytes)) return false;
+        if (!folder_.write(entry, bytes, on_disk++)) return false;
     }
     for (const DiskEntry& entry : job.used) folder_.touch(entry);
     return true;

@@ -1,5 +1,6 @@
 #include "engine/cache/disk_entry.h"
 
+#include <openssl/sha.h>
 #include <unistd.h>
 #include <xxhash.h>
 
@@ -8,6 +9,7 @@
 #include <cinttypes>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <fstream>
 #include <memory>
 #include <sstream>
@@ -41,11 +43,21 @@ Header header_of(const DiskEntry& entry, std::span<const std::byte> payload) {
             .checksum = XXH3_64bits(payload.data(), payload.size())};
 }
 
+// Clients choose the salt and the tokens, so this hash must be one for which nobody can construct a collision.
+Digest digest_of(std::span<const std::byte> bytes) {
+    std::array<unsigned char, SHA256_DIGEST_LENGTH> hash{};
+    if (SHA256(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), hash.data()) == nullptr) {
+        throw std::runtime_error("OpenSSL cannot compute SHA-256.");
+    }
+    Digest digest;
+    std::memcpy(digest.data(), hash.data(), sizeof digest);
+    return digest;
+}
+
 Digest extend(const Digest& digest, std::span<const Token> tokens) {
     std::array<std::byte, sizeof(Digest) + kPageTokens * sizeof(Token)> bytes{};
     std::ranges::copy(std::as_bytes(tokens), std::ranges::copy(std::as_bytes(std::span(digest)), bytes.begin()).out);
-    const XXH128_hash_t hash = XXH3_128bits(bytes.data(), sizeof(Digest) + tokens.size_bytes());
-    return {hash.high64, hash.low64};
+    return digest_of(std::span(bytes).first(sizeof(Digest) + tokens.size_bytes()));
 }
 
 void check(bool succeeded) {
@@ -80,8 +92,7 @@ uint64_t disk_identity(std::string_view model_identity, const BackendTraits& tra
 }
 
 EntryNames::EntryNames(uint64_t identity, const CacheKey& key) : identity_(identity), tokens_(key.tokens) {
-    const XXH128_hash_t salt = XXH3_128bits(key.salt.data(), key.salt.size());
-    chain_.push_back({salt.high64, salt.low64});
+    chain_.push_back(digest_of(std::as_bytes(std::span(key.salt))));
     for (size_t start = 0; start + kPageTokens <= tokens_.size(); start += kPageTokens) {
         chain_.push_back(extend(chain_.back(), tokens_.subspan(start, kPageTokens)));
     }

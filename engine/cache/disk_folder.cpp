@@ -14,8 +14,8 @@ namespace reprise {
 
 namespace fs = std::filesystem;
 
-DiskFolder::DiskFolder(fs::path path, size_t size_limit, uint64_t identity)
-    : path_(std::move(path)), size_limit_(size_limit), identity_(identity) {
+DiskFolder::DiskFolder(fs::path path, size_t size_limit, uint64_t identity, Room room)
+    : path_(std::move(path)), size_limit_(size_limit), identity_(identity), room_(std::move(room)) {
     if (path_.empty()) return;
     try {
         if (fs::create_directories(path_)) fs::permissions(path_, fs::perms::owner_all);
@@ -24,7 +24,15 @@ DiskFolder::DiskFolder(fs::path path, size_t size_limit, uint64_t identity)
     } catch (const std::system_error& error) {
         throw std::runtime_error("Cannot use --cache-dir " + path_.string() + ": " + error.code().message() + ".");
     }
-    make_room(0);
+    make_room(0, 0, 0);
+}
+
+// A cache must not take the last bytes of a disk that others use too.
+size_t DiskFolder::room_on_disk(const fs::path& path) {
+    const fs::space_info space = fs::space(path);
+    if (space.capacity == 0) return SIZE_MAX;  // some network file systems do not say
+    const size_t spare = std::min<size_t>(space.capacity / 20, size_t{256} << 20);
+    return space.available - std::min<size_t>(space.available, spare);
 }
 
 void DiskFolder::scan() {
@@ -59,14 +67,15 @@ int DiskFolder::last_position(Pool pool, int limit) const {
     return entry.identity == identity_ && entry.pool == pool ? entry.position : 0;
 }
 
-bool DiskFolder::write(const DiskEntry& entry, std::span<const std::byte> payload) {
+bool DiskFolder::write(const DiskEntry& entry, std::span<const std::byte> payload, size_t keep) {
     const File file{entry, entry_file_size(payload.size())};
-    make_room(file.size);
     if (path_.empty()) {
+        if (!make_room(file.size, SIZE_MAX, keep)) return false;
         add({entry, file.size, std::make_shared<std::vector<std::byte>>(payload.begin(), payload.end())});
         return true;
     }
     try {
+        if (!make_room(file.size, room_(path_), keep)) throw std::system_error(ENOSPC, std::generic_category());
         write_entry(path_, entry, payload);
     } catch (const std::system_error& error) {
         // A full disk gets one line, not one for each request.
@@ -102,17 +111,19 @@ bool DiskFolder::read(const DiskEntry& entry, std::span<std::byte> payload) {
     }
 }
 
-void DiskFolder::touch(const DiskEntry& entry) {
+bool DiskFolder::touch(const DiskEntry& entry) {
     {
         const std::scoped_lock lock(mutex_);
         const auto found = index_.find(entry);
-        if (found == index_.end()) return;
+        if (found == index_.end()) return false;
         files_.splice(files_.end(), files_, found->second);
     }
-    if (path_.empty()) return;
+    if (path_.empty()) return true;
     std::error_code error;
     fs::last_write_time(path_ / entry.file_name(), fs::file_time_type::clock::now(), error);
-    if (error == std::errc::no_such_file_or_directory) remove(entry);
+    const bool gone = error == std::errc::no_such_file_or_directory;
+    if (gone) remove(entry);
+    return !gone;
 }
 
 void DiskFolder::add(const File& file) {
@@ -132,14 +143,17 @@ void DiskFolder::remove(const DiskEntry& entry) {
     }
 }
 
-void DiskFolder::make_room(size_t bytes) {
-    while (true) {
-        std::unique_lock lock(mutex_);
-        if (files_.empty() || size_ + bytes <= size_limit_) return;
+bool DiskFolder::make_room(size_t bytes, size_t room, size_t keep) {
+    std::unique_lock lock(mutex_);
+    const size_t limit = std::min(size_limit_, size_ + std::min(room, bytes));
+    while (size_ + bytes > limit) {
+        if (files_.size() <= keep) return false;
         const DiskEntry oldest = files_.front().entry;
         lock.unlock();
         remove(oldest);
+        lock.lock();
     }
+    return true;
 }
 
 }  // namespace reprise

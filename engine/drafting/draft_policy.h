@@ -52,7 +52,6 @@ public:
     // Throws if the mode needs a draft head that the model lacks.
     DraftPolicy(DraftMode mode, bool has_head);
 
-    [[nodiscard]] DraftMode mode() const { return mode_; }
     // At most `limit` tokens to follow `tokens`.
     Draft choose(DraftHistory& history, std::span<const Token> tokens, int limit, const DraftPrices& prices) const;
     // Call after each decoding step, with or without drafts.

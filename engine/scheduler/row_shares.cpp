@@ -18,6 +18,12 @@ int unread(const RowShare* share) {
     return share->sequence->length() - share->sequence->position() - share->rows;
 }
 
+// The rows until somebody can go on: the sequence itself, or those that wait for a prefix of it.
+int distance(const RowShare* share) {
+    const int awaited = share->sequence->slot.awaited - share->sequence->position();
+    return awaited > 0 ? awaited : unread(share);
+}
+
 StepShape share_streams(std::span<RowShare* const> streams, int spare_rows, const StepCosts& costs,
                         const DraftPolicy& policy) {
     const DraftPrices prices = costs.draft_prices(static_cast<int>(streams.size()));
@@ -35,14 +41,15 @@ StepShape share_streams(std::span<RowShare* const> streams, int spare_rows, cons
 
 void share_prompts(std::vector<RowShare*>& prompts, const StepShape& decoding, int max_rows, const StepCosts& costs) {
     RowShare* oldest = prompts.front();
-    std::ranges::stable_sort(prompts, {}, unread);
+    const auto [shortest, longest] = std::ranges::minmax(prompts, {}, unread);
+    std::ranges::stable_sort(prompts, {}, distance);
     const auto row_seconds = [&](const RowShare* share) {
         return costs.prompt_row_seconds(share->sequence->position());
     };
 
     int rows = max_rows - decoding.streams - decoding.copied_drafts - decoding.head_drafts;
     double seconds = std::numeric_limits<double>::infinity();
-    if (decoding.streams > 0 || (unread(prompts.front()) <= kShortPrompt && unread(prompts.back()) > rows)) {
+    if (decoding.streams > 0 || (unread(shortest) <= kShortPrompt && unread(longest) > rows)) {
         const double streaming = costs.decode_seconds(decoding);
         seconds = std::max(
             {kStepSeconds - streaming, kLeastPromptTime * streaming, (kLeastPromptRows + 0.5) * row_seconds(oldest)});
@@ -76,7 +83,7 @@ std::vector<RowShare> share_rows(std::span<Sequence* const> ready, int max_rows,
 
     const int count = static_cast<int>(streams.size());
     int spare_rows = (prompts.empty() ? max_rows : max_rows / 2) - count;
-    if (prompts.empty() && policy.mode() == DraftMode::kAuto && costs.needs_plain_step(count)) spare_rows = 0;
+    if (prompts.empty() && costs.needs_plain_step(count)) spare_rows = 0;
     const StepShape decoding = share_streams(streams, spare_rows, costs, policy);
     if (!prompts.empty()) share_prompts(prompts, decoding, max_rows, costs);
     return shares;

@@ -179,6 +179,15 @@ void Scheduler::fail_all(const std::string& error) {
     }
 }
 
+void Scheduler::shut_down() {
+    const std::string error = "The server is shutting down.";
+    while (!slots_.running().empty()) {
+        Sequence& sequence = *slots_.running().back();
+        end(sequence, {.finish = report_failure(sequence, error).finish, .keep_work = true});
+    }
+    fail_all(error);
+}
+
 Scheduler::Ending Scheduler::report_failure(Sequence& sequence, const std::string& error) {
     sequence.channel->send(
         {.cached_tokens = sequence.report.cached_tokens(), .finish = FinishReason::kError, .error = error});

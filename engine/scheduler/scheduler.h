@@ -25,6 +25,8 @@ public:
     // False if there is nothing to do until the inbox is woken. On a backend that queues steps, it may take several.
     bool step();
     void fail_all(const std::string& error);
+    // Fails the open requests too, but keeps their work, so that their retries after a restart find it.
+    void shut_down();
 
     [[nodiscard]] bool is_copying() const { return disk_ && disk_->has_jobs(); }
     [[nodiscard]] const Limits& limits() const { return limits_; }

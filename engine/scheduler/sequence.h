@@ -38,6 +38,7 @@ struct Slot {
     bool borrows_page = false;  // its partly filled page is someone else's, and must be copied before it is written
     Placement placement;
     int last_checkpoint = 0;
+    int awaited = 0;  // others wait for it to read this far
     std::optional<ReplyTail> tail;
     DraftHistory drafts;
     std::shared_ptr<DiskJob> load;  // it waits for this to be read

@@ -76,6 +76,9 @@ void Slots::admit() {
         if (start == Start::kStarted) {
             transfer(sequence, waiting_, running_);
         } else if (start == Start::kFollows) {
+            Sequence& leader = *find(running_, sequence.leader);
+            int& awaited = leader.slot.awaited;
+            if (awaited <= leader.position() || awaited > sequence.leader_position) awaited = sequence.leader_position;
             ++followers;
             ++next;
         } else if (preempt_paused()) {
@@ -114,6 +117,10 @@ void Slots::place_checkpoints(Sequence& sequence, int matched) {
                                : Placement(sequence.length(), sequence.request.boundaries, matched, restored, room,
                                            cache_.grid_tokens());
     if (!sequence.report.started) sequence.report.matched = matched;
+    // Its followers must ask again for their branch points, which went with the old placement.
+    for (const auto& other : waiting_) {
+        if (other->leader == sequence.number) other->leader = 0;
+    }
 }
 
 void Slots::finish_loads() {

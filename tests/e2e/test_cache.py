@@ -1,12 +1,17 @@
 """The cache changes how long a request takes, and nothing else."""
 
+import hashlib
+import os
 import random
+import shutil
 import stat
+import struct
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
-from models import make_tiny_model
+from models import edit_json, make_tiny_model, write_gguf
 
 from server import serve
 
@@ -113,6 +118,80 @@ def test_a_conversation_resumes_at_its_messages(model, cold):
         assert cached(chat(server, other, cache_salt="another tenant")[1]) == 0
         server.wait_for_log(r"prompt=\d+ matched=[1-9]\d* restored=\d+ replayed=\d+")
         assert "France" not in server.log()
+
+
+LATER_SYSTEM_MESSAGES = {
+    "kept": "",
+    "refused": "{% if messages[1:] | selectattr('role', 'eq', 'system') | list %}{{ raise_exception('') }}{% endif %}",
+    "dropped": "{% set messages = messages[:1] + messages[1:] | rejectattr('role', 'eq', 'system') | list %}",
+    "moved": "{% set messages = messages | selectattr('role', 'eq', 'system') | list"
+    " + messages | rejectattr('role', 'eq', 'system') | list %}",
+}
+
+
+@pytest.mark.parametrize("fate", LATER_SYSTEM_MESSAGES)
+def test_appending_never_changes_earlier_tokens(tiny_model, tmp_path, fate):
+    template = tmp_path / "template.jinja"
+    template.write_text(LATER_SYSTEM_MESSAGES[fate] + (Path(__file__).parent / "templates/thinking.jinja").read_text())
+    messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Look around."}]
+    with serve(tiny_model, "--chat-template", template) as server:
+
+        def count(messages):
+            usage = server.post("/v1/chat/completions", {"messages": messages, "max_tokens": 1})["usage"]
+            return usage["prompt_tokens"], usage["prompt_tokens_details"]["cached_tokens"]
+
+        before, _ = count(messages)
+        for turn in range(3):
+            call = {"id": f"c{turn}", "type": "function", "function": {"name": "look", "arguments": "{}"}}
+            messages += [
+                {"role": "assistant", "reasoning_content": "Let me think. " * 9, "tool_calls": [call]},
+                {"role": "tool", "tool_call_id": call["id"], "content": "A fox. " * 9},
+                {"role": "system", "content": f"You have {9 - turn} calls left."},
+            ]
+            length, cached = count(messages)
+            assert cached >= before
+            assert count(messages[:-1])[0] < length
+            before = length
+
+
+def test_entries_follow_the_contents_of_the_weights(tiny_model, tmp_path):
+    prompt = tokens(random.Random(4), 100)
+
+    def is_warm(model, *flags):
+        with serve(model, "--cache-dir", tmp_path / "cache", *flags) as server:
+            return complete(server, prompt, max_tokens=1)[1] > 0
+
+    def change_one_bit(path):
+        before = path.stat()
+        content = bytearray(path.read_bytes())
+        content[-1000] ^= 1
+        path.write_bytes(content)
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    gguf = write_gguf(tiny_model, tmp_path / "model.gguf")
+    assert not is_warm(tiny_model) and not is_warm(gguf)
+    # New paths, inodes and times, as on a new volume or after another download.
+    folder = shutil.copytree(tiny_model, tmp_path / "copy", copy_function=shutil.copyfile)
+    gguf = shutil.copyfile(gguf, tmp_path / "copy.gguf")
+    assert is_warm(folder) and is_warm(gguf)
+
+    assert not is_warm(folder, "--quantize", "Q8_0")
+    assert is_warm(folder, "--quantize", "q8_0")
+    change_one_bit(gguf)
+    change_one_bit(folder / "model.safetensors")
+    assert not is_warm(folder) and not is_warm(gguf)
+    edit_json(folder / "config.json", rms_norm_eps=1e-5)
+    assert not is_warm(folder)
+
+
+def test_entries_have_the_documented_digest(tiny_model, tmp_path):
+    prompt = tokens(random.Random(5), 100)
+    with serve(tiny_model, "--cache-dir", tmp_path) as server:
+        complete(server, prompt, max_tokens=1, cache_salt="a tenant")
+    digest = hashlib.sha256(b"a tenant").digest()[:16]
+    for ids in prompt[:64], prompt[64:84]:
+        digest = hashlib.sha256(digest + struct.pack(f"<{len(ids)}i", *ids)).digest()[:16]
+    assert wait_for_file(tmp_path, "*-84.state").read_bytes()[24:40] == digest
 
 
 def test_damaged_and_foreign_entries_are_skipped(tiny_model, tmp_path):

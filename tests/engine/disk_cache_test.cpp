@@ -61,6 +61,26 @@ TEST_CASE_METHOD(Restarts, "Prompts, replies and boundaries are warm after a res
     }));
 }
 
+TEST_CASE_METHOD(Restarts, "A request that is open when the server stops is warm after the restart") {
+    {
+        Client client;
+        Engine engine(std::make_unique<FakeBackend>(sizes), options);
+        client.generation = engine.submit(make_request(prompt, 10000));
+        while (client.choices.empty()) client.read(std::chrono::seconds(10));
+    }
+    CHECK(cached(prompt) == 6000 - kTailTokens);
+}
+
+TEST_CASE_METHOD(Restarts, "Requests that arrive together read once what follows the part on disk") {
+    cached(splice(prompt, 1000, {}));
+    Rig rig(sizes, options);
+    for (Token i = 0; i < 4; ++i) {
+        rig.submit(make_request(splice(prompt, 3000, {kVocabulary + i}) + random_tokens(random, 499), 1));
+    }
+    rig.drain();
+    CHECK(rig.backend.rows == 3000 - (1000 - kTailTokens) + 4 * 500);
+}
+
 TEST_CASE_METHOD(Restarts, "A later turn writes only its new pages") {
     cached(prompt);
     const std::vector<fs::path> old_pages = files(".page");
@@ -157,6 +177,20 @@ TEST_CASE_METHOD(Restarts, "A full disk fails no request, and leaves nothing beh
     CHECK(finished == 3);
     CHECK(files().empty());
     CHECK(std::ranges::count(log.text(), '\n') == 1);
+}
+
+TEST_CASE_METHOD(Restarts, "On a disk smaller than the limit, new entries displace the old but not their own kin") {
+    const std::vector<std::byte> payload(1000);
+    const auto room = [&](const fs::path&) { return (3 - files().size()) * entry_file_size(payload.size()); };
+    DiskFolder folder(options.cache_dir, kGiB, 1, room);
+    const auto entry = [](int position) { return DiskEntry{1, Pool::kPage, position}; };
+    for (int position = 1; position <= 5; ++position) CHECK(folder.write(entry(position), payload, 0));
+    const LogCapture log(true);
+    CHECK_FALSE(folder.write(entry(6), payload, 3));
+    CHECK_THAT(log.text(), ContainsSubstring("No space left"));
+    for (int position = 1; position <= 6; ++position) {
+        CHECK(folder.contains(entry(position)) == (position >= 3 && position <= 5));
+    }
 }
 
 TEST_CASE_METHOD(Restarts, "A slow disk keeps to its rate and to the budget, and holds up no request") {

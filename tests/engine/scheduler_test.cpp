@@ -69,7 +69,10 @@ TEST_CASE("A long prompt leaves a stream short pauses, and is not much slower fo
     start(alone);
     alone.run(make_request(random_tokens(random, length), 1));
 
-    Rig rig(kSmallRecurrent, plain_options());
+    EngineOptions options = plain_options();
+    options.draft = GENERATE(DraftMode::kOff, DraftMode::kMtp);
+    CAPTURE(length, slowness, options.draft);
+    Rig rig(kSmallRecurrent, options, 512, true);
     start(rig);
     const auto stream = rig.submit(make_request(random_tokens(random, 4), 100'000));
     while (stream->choices.size() < 5) rig.step();
@@ -85,7 +88,8 @@ TEST_CASE("A long prompt leaves a stream short pauses, and is not much slower fo
     }
     CHECK(rig.milliseconds() - arrival < 1.5 * alone.milliseconds());
     // At a depth of 60,000 a row costs 11 ms, and a step has at least 16 of them.
-    CHECK(longest < (length == 2048 ? 120 : 200) * slowness);
+    const int own_drafts = options.draft == DraftMode::kMtp ? 9 : 0;  // three rows, and the head for each
+    CHECK(longest < ((length == 2048 ? 120 : 200) + own_drafts) * slowness);
 }
 
 TEST_CASE("A short prompt does not wait for a long one, nor a long one for many short") {
@@ -100,6 +104,17 @@ TEST_CASE("A short prompt does not wait for a long one, nor a long one for many 
     int overtakers = 0;
     for (; !long_one->finish && overtakers < 1000; ++overtakers) rig.run(make_request(random_tokens(random, 60), 1));
     CHECK(long_one->finish);
+}
+
+TEST_CASE("A short prompt does not wait for a long one because it shares a prefix with a third") {
+    std::mt19937_64 random(1);
+    Rig rig(kQwen800M, plain_options());
+    const Tokens system = random_tokens(random, 300);
+    rig.submit(make_request(random_tokens(random, 10000), 1));
+    const GenerationRequest third = make_request(system + random_tokens(random, 12000), 1);
+    for (int copies = GENERATE(1, 2); copies > 0; --copies) rig.submit(third);
+    CHECK(rig.run(make_request(system + Tokens{kVocabulary}, 1))->cached > 300 - 16);
+    CHECK(rig.backend.steps <= 3);
 }
 
 TEST_CASE("Requests that arrive together share steps") {
