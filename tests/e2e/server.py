@@ -3,8 +3,10 @@
 import contextlib
 import json
 import os
+import platform
 import re
 import subprocess
+import sys
 import tempfile
 import time
 import urllib.error
@@ -16,6 +18,12 @@ import openai
 
 REPRISE = Path(__file__).parents[2] / "build" / "reprise"
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+LAVAPIPE = {
+    "REPRISE_BACKEND": "vulkan",
+    "REPRISE_EXACT": "true",
+    "VK_DRIVER_FILES": f"{sys.prefix}/share/vulkan/icd.d/lvp_icd.{platform.machine()}.json",
+}
 
 
 class Server:
@@ -67,7 +75,9 @@ class Server:
 
 
 def environment(extra=None):
-    return {name: value for name, value in os.environ.items() if not name.startswith("REPRISE_")} | (extra or {})
+    """With TEST_DEVICE=vulkan, programs run on lavapipe."""
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("REPRISE_")}
+    return inherited | (LAVAPIPE if os.environ.get("TEST_DEVICE") == "vulkan" else {}) | (extra or {})
 
 
 def run_reprise(*arguments):

@@ -9,7 +9,7 @@ import transformers
 from models import make_tiny_model, read_weights, write_gguf
 from transformers.models.qwen3_5.modeling_qwen3_5 import Qwen3_5DecoderLayer
 
-from server import REPRISE
+from server import REPRISE, environment
 
 DEPTH = 4
 
@@ -57,7 +57,7 @@ def test_drafts_are_those_of_the_equations(tmp_path, form):
             cases.append([length, rng.randrange(min(length, 5)), len(guess), *prompt, *guess])
             expected.append(accepted)
     text = "\n".join(" ".join(map(str, case)) for case in cases)
-    probe = subprocess.run(
-        [REPRISE.with_name("probe_draft_head"), model], input=text, capture_output=True, text=True, check=True
-    )
+    env = environment()
+    command = [REPRISE.with_name("probe_draft_head"), model, env.get("REPRISE_BACKEND", "cpu")]
+    probe = subprocess.run(command, input=text, capture_output=True, text=True, check=True, env=env)
     assert list(map(int, probe.stdout.split())) == expected

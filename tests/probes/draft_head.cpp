@@ -8,7 +8,7 @@
 int main(int /*argc*/, char** argv) {
     using namespace reprise;
     const ModelFile file = open_model_file(argv[1]);
-    const std::unique_ptr<Backend> backend = load_model(file, {}).backend;
+    const std::unique_ptr<Backend> backend = load_model(file, {.backend = argv[2], .exact = true}).backend;
     std::vector<BufferId> ids(64);
     std::iota(ids.begin(), ids.end(), 0);
     for (const Pool pool : {Pool::kState, Pool::kRecord, Pool::kPage}) backend->reserve(pool, 64);
