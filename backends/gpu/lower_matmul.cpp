@@ -10,7 +10,7 @@ namespace reprise::gpu {
 namespace {
 
 // matmul_one's workgroups each quantise the input, so there are only about as many as a large GPU runs at once.
-constexpr int kMostFusedGroups = 1024;
+constexpr int kMostFusedGroups = 264;
 constexpr int kMostGroups = 65535;
 
 // One matrix's part in a launch.

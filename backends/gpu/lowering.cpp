@@ -13,8 +13,11 @@ static_assert(kPagePositions == kPageTokens);
 
 // Kernels loop over any sequences beyond these.
 constexpr int kMostSequenceGroups = 128;
-// Enough workgroups of attention to fill a large GPU.
-constexpr int kAttendGroups = 2048;
+
+// Enough workgroups of attention to fill the device.
+int attend_groups(const DeviceInfo& device) {
+    return device.type == DeviceType::kSoftware ? 8 : 2048;
+}
 
 int bytes_before(PageSlice slice) {
     return static_cast<int>(slice.offset * sizeof(uint16_t));
@@ -84,7 +87,8 @@ void Lowering::multiply(MatmulJob job) {
     job.pass = pass_;
     job.bucket = bucket_;
     job.scratch = model_.workspace.scratch();
-    if (model_.units == nullptr || !model_.units->matmul(job, launches_)) lower_matmul(job, model_.lanes, launches_);
+    if (model_.units == nullptr || !model_.units->matmul(job, launches_))
+        lower_matmul(job, model_.device.lanes, launches_);
 }
 
 History Lowering::history(ValueId in, int window, RecurrentSlice slice) const {
@@ -154,8 +158,8 @@ void Lowering::rotate(const StoreKvOp* store, const AttendOp* attend) {
         params.query_stride = shape.head_size * (attend->gated ? 2 : 1);
         set_norm(attend->query_norm, params.query_norm, params.query_epsilon);
     }
-    launches_.emplace_back("rope", Grid{bucket_, groups_for(params.heads + 2 * params.kv_heads, 128 / model_.lanes)},
-                           params);
+    launches_.emplace_back(
+        "rope", Grid{bucket_, groups_for(params.heads + 2 * params.kv_heads, 128 / model_.device.lanes)}, params);
 }
 
 void Lowering::add(const StoreKvOp& op, const Op* next) {
@@ -193,7 +197,7 @@ void Lowering::add(const AttendOp& op, const Op* /*next*/) {
                               job.first_position,
                               job.slice_bytes};
     Grid grid{shape.kv_heads * groups_for(shape.heads / shape.kv_heads, kAttendHeads), bucket_};
-    if (split) grid.z = std::min(groups_for(kAttendGroups, grid.x * grid.y), kAttendParts);
+    if (split) grid.z = std::min(groups_for(attend_groups(model_.device), grid.x * grid.y), kAttendParts);
     launches_.emplace_back("attend", grid, params);
     if (split) launches_.emplace_back("attend_merge", Grid{shape.heads, bucket_}, params);
 }

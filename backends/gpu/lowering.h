@@ -15,7 +15,7 @@ struct Resident {
     const Weights& weights;
     const Workspace& workspace;
     const MatrixUnits* units;  // null for the shared kernels alone
-    int lanes;
+    const DeviceInfo& device;
 };
 
 // Throws, naming the size, if the kernels cannot run a program.

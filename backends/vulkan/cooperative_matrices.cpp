@@ -13,10 +13,10 @@ bool CooperativeMatrices::matmul(const gpu::MatmulJob& job, std::vector<gpu::Lau
         const DeviceMatrix& weights = product.weights;
         const DeviceMatrix gate = product.gate.value_or(DeviceMatrix{});
         const Grid grid{groups_for(job.bucket, kBand), groups_for(weights.rows, product.gate ? kBand : 2 * kBand)};
-        Launch& launch =
-            launches.emplace_back("cooperative_matmul", grid,
-                                  CooperativeParams{job.pass, job.scratch, weights.address, gate.address, product.out,
-                                                    weights.format, gate.format, weights.rows, job.cols, job.accumulate});
+        Launch& launch = launches.emplace_back(
+            "cooperative_matmul", grid,
+            CooperativeParams{job.pass, job.scratch, weights.address, gate.address, product.out, weights.format,
+                              gate.format, weights.rows, job.cols, job.accumulate});
         launch.overlaps = &product != job.products.data();
         launch.bytes = bytes_of(weights) + bytes_of(gate);
     }

@@ -5,8 +5,7 @@
 //   high    a word a group at 5 bits, two at 6: byte b has the higher bits of column 4q + b, for each q in turn
 //   blocks  with kHasBlocks, a word for every 8 groups: an f16 scale and an f16 min
 //   scales  with kHasBlocks, two signed bytes a group, which multiply those: a scale, and a min or (at 6 bits) the
-//   scale
-//           of the last 16 columns; otherwise an f16 scale, and with kHasMin an f16 min
+//           scale of the last 16 columns; otherwise an f16 scale, and with kHasMin an f16 min
 // A weight is scale * code + min. Without kHasMin, codes below 8 bits count from the middle of their range.
 #include "backends/gpu/kernels/params.h"
 
