@@ -1,4 +1,5 @@
 // Stands in for this folder in a build without Vulkan.
+#ifndef REPRISE_VULKAN
 #include <stdexcept>
 
 #include "backends/vulkan/vulkan_device.h"
@@ -16,3 +17,4 @@ std::unique_ptr<gpu::Device> open_vulkan_device(int /*index*/) {
 }
 
 }  // namespace reprise
+#endif

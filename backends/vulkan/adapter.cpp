@@ -59,6 +59,7 @@ bool find_queues(const Api& vk, Adapter& adapter) {
     return compute.has_value();
 }
 
+// NOLINTBEGIN(bugprone-invalid-enum-default-initialization): the driver fills these structs in
 int find_matrix_tile(const Api& vk, VkPhysicalDevice handle) {
     uint32_t tile = 0;
     for (const auto& shape :
@@ -106,6 +107,7 @@ std::string examine(const Api& vk, Adapter& adapter) {
     if (limits.maxComputeSharedMemorySize < 32768) return "32 KiB of shared memory";
     return "";
 }
+// NOLINTEND(bugprone-invalid-enum-default-initialization)
 
 }  // namespace
 

@@ -10,7 +10,7 @@ if(NOT REPRISE_VULKAN)
     set_target_properties(reprise_backends PROPERTIES SOURCES "${sources};${CMAKE_CURRENT_LIST_DIR}/absent.cpp")
     return()
 endif()
-list(FILTER sources EXCLUDE REGEX "/backends/vulkan/absent\\.cpp$")
+set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/absent.cpp PROPERTIES COMPILE_DEFINITIONS REPRISE_VULKAN)
 
 set(arrays "")
 set(entries "")

@@ -15,9 +15,9 @@ using namespace reprise::gpu;
 
 // KERNEL_NAME is reprise_ and then the name in the list of kernels.
 #define TEXT_OF(name) #name
-#define DEFINE_KERNEL(name, Params, threads)                                                                 \
-    extern "C" __global__ void __launch_bounds__(threads, RESIDENT_GROUPS) name(const __grid_constant__ Params p);            \
-    extern "C" const reprise::cuda::Kernel name##_entry{TEXT_OF(name) + 8, (const void*)name, threads};      \
+#define DEFINE_KERNEL(name, Params, threads)                                                                       \
+    extern "C" __global__ void __launch_bounds__(threads, RESIDENT_GROUPS) name(const __grid_constant__ Params p); \
+    extern "C" const reprise::cuda::Kernel name##_entry{TEXT_OF(name) + 8, (const void*)name, threads};            \
     extern "C" __global__ void __launch_bounds__(threads, RESIDENT_GROUPS) name(const __grid_constant__ Params p)
 #define NAMED_KERNEL(name, Params, threads) DEFINE_KERNEL(name, Params, threads)
 #define KERNEL(Params, threads) NAMED_KERNEL(KERNEL_NAME, Params, threads)
