@@ -31,7 +31,7 @@ inline Token plain_sample(const SampleCase& row) {
     std::vector<float> logits = row.logits;
     std::map<Token, float> counts;
     for (int i = 0; i < std::ssize(row.history); ++i) counts[row.history[i]] += i >= row.prompt_length ? 1 : 0;
-    for (const auto [token, count] : counts) {
+    for (const auto& [token, count] : counts) {
         float& logit = logits[token];
         logit = logit > 0 ? logit / params.repetition_penalty : logit * params.repetition_penalty;
         if (count > 0) logit -= params.presence_penalty + params.frequency_penalty * count;

@@ -58,5 +58,3 @@ FN vec4 mma_eight(uvec4 upper, uvec4 lower, uvec4 column, vec4 c) {
     c = mma(uvec4(upper.x, lower.x, upper.y, lower.y), column.x, column.y, c);
     return mma(uvec4(upper.z, lower.z, upper.w, lower.w), column.z, column.w, c);
 }
-
-FN float sigmoid_of(float x) { return 1.0f / (1.0f + exp(-x)); }
