@@ -46,10 +46,10 @@ inline void verify(bool holds, bool required, const char* text, const char* file
 
 #define CHECK_JOIN(a, b) a##b
 #define CHECK_NAME(prefix, line) CHECK_JOIN(prefix, line)
-#define TEST_CASE(...)                                                                               \
-    static void CHECK_NAME(test_, __LINE__)();                                                       \
-    static const bool CHECK_NAME(added_, __LINE__) =                                                 \
-        (reprise::test::test_cases.push_back({CHECK_NAME(test_, __LINE__), __VA_ARGS__}), true);     \
+#define TEST_CASE(...)                                                                           \
+    static void CHECK_NAME(test_, __LINE__)();                                                   \
+    static const bool CHECK_NAME(added_, __LINE__) =                                             \
+        (reprise::test::test_cases.push_back({CHECK_NAME(test_, __LINE__), __VA_ARGS__}), true); \
     static void CHECK_NAME(test_, __LINE__)()
 #define CHECK(...) reprise::test::verify(static_cast<bool>(__VA_ARGS__), false, #__VA_ARGS__, __FILE__, __LINE__)
 #define REQUIRE(...) reprise::test::verify(static_cast<bool>(__VA_ARGS__), true, #__VA_ARGS__, __FILE__, __LINE__)
