@@ -16,10 +16,6 @@ namespace {
 // For the tokenizer, connections and requests in flight.
 constexpr size_t kServerBytes = size_t{128} << 20;
 
-std::string mebibytes(size_t bytes) {
-    return std::to_string(bytes >> 20) + " MiB";
-}
-
 LoadedModel load_on_cpu(Program program, int threads, const std::string& reason) {
     const size_t available = available_memory();
     const size_t fixed = cpu_backend_bytes(program, threads) + kServerBytes;

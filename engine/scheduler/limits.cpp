@@ -4,6 +4,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "backends/system/resources.h"
 #include "engine/cache/checkpoint.h"
 
 namespace reprise {
@@ -22,15 +23,11 @@ int most_that_fits(const BufferSizes& sizes, size_t memory, int model_context) {
     return static_cast<int>((memory - sequence_bytes(sizes, 0)) / sizes.page) * kPageTokens;
 }
 
-std::string mib(size_t bytes) {
-    return std::to_string((bytes + (size_t{1} << 19)) >> 20) + " MiB";
-}
-
 int resolve_context(const BufferSizes& sizes, const EngineOptions& options) {
     const int fits = most_that_fits(sizes, options.memory, options.model_context);
     if (fits == 0) {
-        throw std::runtime_error("Not enough memory: one request needs " + mib(sequence_bytes(sizes, 1)) +
-                                 " beside the weights, and " + mib(options.memory) + " is free.");
+        throw std::runtime_error("Not enough memory: one request needs " + mebibytes(sequence_bytes(sizes, 1)) +
+                                 " beside the weights, and " + mebibytes(options.memory) + " is free.");
     }
     const int context = options.context.value_or(fits);
     if (context > options.model_context) {
@@ -39,8 +36,9 @@ int resolve_context(const BufferSizes& sizes, const EngineOptions& options) {
     }
     if (context > fits) {
         throw std::runtime_error("--context " + std::to_string(context) + " needs " +
-                                 mib(sequence_bytes(sizes, context)) + " of memory, and " + mib(options.memory) +
-                                 " is free. At most " + std::to_string(fits) + " tokens fit.");
+                                 mebibytes(sequence_bytes(sizes, context)) + " of memory, and " +
+                                 mebibytes(options.memory) + " is free. At most " + std::to_string(fits) +
+                                 " tokens fit.");
     }
     return context;
 }

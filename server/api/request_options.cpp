@@ -12,8 +12,6 @@ namespace {
 constexpr size_t kMaxStopStrings = 64;
 constexpr size_t kMaxStringBytes = 1024;
 constexpr size_t kMaxTemplateVariables = 64;
-// Dividing by less could overflow, and would pick the same token as greedy sampling does.
-constexpr float kLeastTemperature = 1e-5F;
 
 int capped_integer(const Field& field, int least) {
     return static_cast<int>(std::min<int64_t>(field.integer(least), INT_MAX));
@@ -65,10 +63,7 @@ void read_template_variables(const Field& field, std::map<std::string, std::stri
 void for_each_option(ReplyOptions& options, int vocab, const auto& visit) {
     SamplingParams& sampling = options.sampling;
     auto& variables = options.template_variables;
-    visit("temperature", [&](const Field& field) {
-        const float temperature = field.number(0, 100);
-        sampling.temperature = temperature < kLeastTemperature ? 0 : temperature;
-    });
+    visit("temperature", [&](const Field& field) { sampling.temperature = field.number(0, 100); });
     visit("top_k", [&](const Field& field) { sampling.top_k = std::max(capped_integer(field, -1), 0); });
     visit("top_p", [&](const Field& field) { sampling.top_p = field.number(0, 1); });
     visit("min_p", [&](const Field& field) { sampling.min_p = field.number(0, 1); });

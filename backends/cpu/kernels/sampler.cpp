@@ -181,8 +181,6 @@ void adjust(const SampleRow& row, float* logits, int* counts) {
 }
 
 std::optional<Token> choose(const SampleRow& row, float top, Scratch scratch) {
-    // Below this, dividing by the temperature could overflow, and nothing but the best token could win.
-    constexpr float kGreedyTemperature = 1e-6F;
     const SamplingParams& params = *row.params;
     const size_t padded = round_up(row.vocab, kVectorFloats);
     Candidates all{row.logits, nullptr, row.vocab};
