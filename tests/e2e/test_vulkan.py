@@ -17,6 +17,7 @@ from test_serving import seeded_request
 from server import serve
 
 QUANTIZED = ("--quantize", "Q4_0")
+LARGEST = {"head_dim": 256, "linear_key_head_dim": 128, "linear_value_head_dim": 128}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -39,9 +40,9 @@ def cold(model):
         yield server
 
 
-@pytest.mark.parametrize("name", ["qwen35-uneven", "llama3-tied"])
-def test_agreement_with_transformers(name, tmp_path):
-    reference = test_agreement.Reference(test_agreement.make(name, tmp_path))
+@pytest.mark.parametrize(("name", "options"), [("qwen35-uneven", {}), ("qwen35-1-tied", LARGEST), ("llama3-tied", {})])
+def test_agreement_with_transformers(name, options, tmp_path):
+    reference = test_agreement.Reference(test_agreement.make(name, tmp_path, **options))
     assert reference.errors(tmp_path).max() < test_agreement.BOUND
 
 
