@@ -13,6 +13,8 @@ constexpr double kLeastPromptTime = 2.5;
 constexpr int kLeastPromptRows = 16;
 // A prompt with no more than this left to read does not wait for a full step of a longer one.
 constexpr int kShortPrompt = 64;
+// Drivers reset a GPU whose work takes a few seconds, as a full step deep in a long prompt can.
+constexpr double kGpuStepSeconds = 1;
 
 int unread(const RowShare* share) {
     return share->sequence->length() - share->sequence->position() - share->rows;
@@ -39,7 +41,8 @@ StepShape share_streams(std::span<RowShare* const> streams, int spare_rows, cons
     return shape;
 }
 
-void share_prompts(std::vector<RowShare*>& prompts, const StepShape& decoding, int max_rows, const StepCosts& costs) {
+void share_prompts(std::vector<RowShare*>& prompts, const StepShape& decoding, const BackendTraits& backend,
+                   const StepCosts& costs) {
     RowShare* oldest = prompts.front();
     const auto [shortest, longest] = std::ranges::minmax(prompts, {}, unread);
     std::ranges::stable_sort(prompts, {}, distance);
@@ -47,12 +50,13 @@ void share_prompts(std::vector<RowShare*>& prompts, const StepShape& decoding, i
         return costs.prompt_row_seconds(share->sequence->position());
     };
 
-    int rows = max_rows - decoding.streams - decoding.copied_drafts - decoding.head_drafts;
-    double seconds = std::numeric_limits<double>::infinity();
+    int rows = backend.max_rows - decoding.streams - decoding.copied_drafts - decoding.head_drafts;
+    const double least_seconds = (kLeastPromptRows + 0.5) * row_seconds(oldest);
+    double seconds =
+        backend.is_gpu ? std::max(kGpuStepSeconds, least_seconds) : std::numeric_limits<double>::infinity();
     if (decoding.streams > 0 || (unread(shortest) <= kShortPrompt && unread(longest) > rows)) {
         const double streaming = costs.decode_seconds(decoding);
-        seconds = std::max(
-            {kStepSeconds - streaming, kLeastPromptTime * streaming, (kLeastPromptRows + 0.5) * row_seconds(oldest)});
+        seconds = std::max({kStepSeconds - streaming, kLeastPromptTime * streaming, least_seconds});
     }
     const auto affordable = [&](const RowShare* share) {
         return static_cast<int>(std::clamp<double>(seconds / row_seconds(share), 0, rows));
@@ -71,7 +75,7 @@ void share_prompts(std::vector<RowShare*>& prompts, const StepShape& decoding, i
 
 }  // namespace
 
-std::vector<RowShare> share_rows(std::span<Sequence* const> ready, int max_rows, const StepCosts& costs,
+std::vector<RowShare> share_rows(std::span<Sequence* const> ready, const BackendTraits& backend, const StepCosts& costs,
                                  const DraftPolicy& policy) {
     std::vector<RowShare> shares(ready.size());
     std::vector<RowShare*> streams;
@@ -82,10 +86,10 @@ std::vector<RowShare> share_rows(std::span<Sequence* const> ready, int max_rows,
     }
 
     const int count = static_cast<int>(streams.size());
-    int spare_rows = (prompts.empty() ? max_rows : max_rows / 2) - count;
+    int spare_rows = (prompts.empty() ? backend.max_rows : backend.max_rows / 2) - count;
     if (prompts.empty() && costs.needs_plain_step(count)) spare_rows = 0;
     const StepShape decoding = share_streams(streams, spare_rows, costs, policy);
-    if (!prompts.empty()) share_prompts(prompts, decoding, max_rows, costs);
+    if (!prompts.empty()) share_prompts(prompts, decoding, backend, costs);
     return shares;
 }
 

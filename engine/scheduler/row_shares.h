@@ -17,8 +17,8 @@ struct RowShare {
 
 // Divides a step among the `ready` sequences, which come oldest first, and returns a share for each in that order.
 // Every stream gets its next token and its drafts. Prompts get the rest: all of it, or what takes little time if
-// somebody would be kept waiting.
-std::vector<RowShare> share_rows(std::span<Sequence* const> ready, int max_rows, const StepCosts& costs,
+// somebody would be kept waiting. On a GPU, no step is long.
+std::vector<RowShare> share_rows(std::span<Sequence* const> ready, const BackendTraits& backend, const StepCosts& costs,
                                  const DraftPolicy& policy);
 
 void add_to_shape(StepShape& shape, const RowShare& share);

@@ -30,7 +30,7 @@ std::vector<StepEntry> Scheduler::plan_ahead(std::vector<StepEntry>& entries) {
         return sequence->length() + 1 >= sequence->max_length || sequence->channel->cancelled();
     };
     if (inbox_.has_arrivals() || std::ranges::any_of(streams, is_ending) ||
-        !std::ranges::all_of(share_rows(streams, backend_.traits().max_rows, costs_, drafts_), is_plain_stream)) {
+        !std::ranges::all_of(share_rows(streams, backend_.traits(), costs_, drafts_), is_plain_stream)) {
         return {};
     }
     std::vector<StepEntry> next;

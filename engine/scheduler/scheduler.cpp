@@ -83,7 +83,7 @@ void Scheduler::remove_cancelled() {
 
 std::vector<StepEntry> Scheduler::plan() {
     std::vector<StepEntry> entries;
-    for (const RowShare& share : share_rows(slots_.ready(), backend_.traits().max_rows, costs_, drafts_)) {
+    for (const RowShare& share : share_rows(slots_.ready(), backend_.traits(), costs_, drafts_)) {
         if (share.rows == 0 || !slots_.is_running(*share.sequence)) continue;
         do {
             if (std::optional<StepEntry> entry = StepEntry::plan(share, cache_)) {

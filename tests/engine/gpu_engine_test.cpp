@@ -35,6 +35,17 @@ TEST_CASE_METHOD(OnGpu, "A GPU saves few states, and still resumes within its gr
     }
 }
 
+TEST_CASE_METHOD(OnGpu, "No step of a lone long prompt lasts until a driver would reset the GPU") {
+    Rig& rig = start();
+    rig.backend.row_cost = 4;
+    const auto client = rig.submit(make_request(random_tokens(random, 20000), 1));
+    while (!client->finish) {
+        const double before = rig.milliseconds();
+        rig.step();
+        REQUIRE(rig.milliseconds() - before < 2000);
+    }
+}
+
 TEST_CASE_METHOD(OnGpu, "Nearly every decoding step is launched before the last has finished") {
     sizes = GENERATE(kSmallHybrid, kSmallTransformer, kSmallRecurrent);
     Rig& rig = start();
