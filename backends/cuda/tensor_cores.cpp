@@ -55,15 +55,7 @@ bool TensorCores::matmul(const MatmulJob& job, std::vector<Launch>& launches) co
     if (job.bucket < kLeastMatmulBucket || job.cols % 32 != 0 || std::ranges::any_of(job.products, is_mixed)) {
         return false;
     }
-    launches.emplace_back("norm", Grid{job.bucket},
-                          NormParams{.pass = job.pass,
-                                     .source = job.in,
-                                     .weight = job.norm,
-                                     .target = job.scratch,
-                                     .epsilon = job.epsilon,
-                                     .width = job.cols,
-                                     .target_stride = job.cols,
-                                     .halves = 1});
+    launches.push_back(halves_of_input(job));
     for (const Product& product : job.products) {
         launches.push_back(product_launch(job, product));
         launches.back().bytes = bytes_of(product.weights) + (product.gate ? bytes_of(*product.gate) : 0);

@@ -5,11 +5,11 @@
 //   THREAD, GROUP_X/Y/Z, GROUPS_X/Y/Z indices and counts, as ints
 //   LANES, LANE, WAVE                 a wave has 4 to 64 threads, and a workgroup is a multiple of 64
 //   sync_group()                      a barrier that orders shared and global memory within the workgroup
-//   shuffle, shuffle_xor              of a float, int or uint; all lanes that are read must take part
+//   shuffle_xor                       of a float, int or uint; the whole wave must take part
 //   load_T(address, i), store_T       element i, for T in int, uint, float, Address, vec2, vec4, uvec2, uvec4
 //   LOADABLE(Struct)                  declares load_Struct(address, i)
 //   stream_T                          a load of weights, which no launch writes and each reads once
-//   atomic_add, atomic_max            on a global uint (address, i, value); atomicAdd and atomicMax on a shared one
+//   atomicAdd, atomicMax              on a shared uint
 //   dot4(a, b, sum)                   of four signed bytes
 //   pack_halves, unpack_halves        two 16-bit floats in a uint, rounded to nearest even
 //

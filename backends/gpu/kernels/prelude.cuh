@@ -85,13 +85,7 @@ FN float inversesqrt(float x) { return rsqrtf(x); }
 FN float roundEven(float x) { return rintf(x); }
 FN uint floatBitsToUint(float x) { return __float_as_uint(x); }
 FN float uintBitsToFloat(uint x) { return __uint_as_float(x); }
-FN int bitCount(uint x) { return __popc(x); }
-FN int findMSB(uint x) { return 31 - __clz(x); }
 
-template <class T>
-FN T shuffle(T x, int lane) {
-    return __shfl_sync(0xFFFFFFFFu, x, lane);
-}
 template <class T>
 FN T shuffle_xor(T x, int mask) {
     return __shfl_xor_sync(0xFFFFFFFFu, x, mask);
@@ -130,8 +124,6 @@ FN uvec4 stream_uvec4(Address address, int i) {
 
 FN uint atomicAdd(uint& cell, uint value) { return atomicAdd(&cell, value); }
 FN uint atomicMax(uint& cell, uint value) { return atomicMax(&cell, value); }
-FN uint atomic_add(Address address, int i, uint value) { return atomicAdd(global_at<uint>(address, i), value); }
-FN uint atomic_max(Address address, int i, uint value) { return atomicMax(global_at<uint>(address, i), value); }
 
 FN int dot4(uint a, uint b, int sum) { return __dp4a(int(a), int(b), sum); }
 

@@ -30,7 +30,6 @@ layout(constant_id = 0) const int LANES = 32;
 #define GROUPS_Y int(gl_NumWorkGroups.y)
 #define GROUPS_Z int(gl_NumWorkGroups.z)
 
-#define shuffle(x, lane) subgroupShuffle(x, uint(lane))
 #define shuffle_xor(x, mask) subgroupShuffleXor(x, uint(mask))
 
 void sync_group() {
@@ -58,13 +57,9 @@ ACCESSORS(uvec2, 8)
 ACCESSORS(vec4, 16)
 ACCESSORS(uvec4, 16)
 #define load_Address load_uint64_t
-#define store_Address store_uint64_t
 #define stream_uint load_uint
 #define stream_uvec2 load_uvec2
 #define stream_uvec4 load_uvec4
-
-uint atomic_add(Address address, int i, uint value) { return atomicAdd(Of_uint(address).at[i], value); }
-uint atomic_max(Address address, int i, uint value) { return atomicMax(Of_uint(address).at[i], value); }
 
 int dot4(uint a, uint b, int sum) { return sum + dotPacked4x8EXT(int(a), int(b)); }
 
@@ -74,6 +69,7 @@ vec2 unpack_halves(uint bits) { return unpackHalf2x16(bits); }
 float round_to_half(float x) {
     uint bits = floatBitsToUint(x);
     if ((bits & 0x7F800000u) == 0x7F800000u) return x;
+    if (abs(x) >= 65520.0f) return uintBitsToFloat(bits & 0x80000000u | 0x7F800000u);
     if (abs(x) < 6.103515625e-5f) return roundEven(x * 16777216.0f) * 5.9604644775390625e-8f;
     return uintBitsToFloat((bits + 0xFFFu + (bits >> 13 & 1u)) & 0xFFFFE000u);
 }
