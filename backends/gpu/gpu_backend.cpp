@@ -52,6 +52,7 @@ public:
         // Recording compiles kernels, which no request should wait for. A software device is only for tests.
         for (int bucket = 1; bucket <= limits_.rows && traits_.is_gpu; bucket *= 2) {
             recording({PassKind::kModel, kModelSlot, bucket});
+            if (bucket <= limits_.tile_rows) device_->record(lower({PassKind::kLogits, kModelSlot, bucket}));
         }
     }
 
@@ -65,7 +66,12 @@ public:
     [[nodiscard]] const BackendTraits& traits() const override { return traits_; }
     void reserve(Pool pool, int count) override { pools_.reserve(pool, count); }
 
-    void prepare(Pool pool, BufferId id) override { pools_.address(pool, id); }
+    void prepare(Pool pool, BufferId id) override {
+        try {
+            pools_.address(pool, id);
+        } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): the step that needs it asks again
+        }
+    }
 
     void release(Pool pool, BufferId id) override {
         if (!pools_.release(pool, id)) return;

@@ -52,7 +52,9 @@ bool find_queues(const Api& vk, Adapter& adapter) {
         }
         return std::nullopt;
     };
-    const std::optional<uint32_t> compute = first(VK_QUEUE_COMPUTE_BIT, VK_QUEUE_COMPUTE_BIT);
+    // Long steps on the graphics queue would hold up the desktop.
+    std::optional<uint32_t> compute = first(VK_QUEUE_GRAPHICS_BIT | VK_QUEUE_COMPUTE_BIT, VK_QUEUE_COMPUTE_BIT);
+    if (!compute) compute = first(VK_QUEUE_COMPUTE_BIT, VK_QUEUE_COMPUTE_BIT);
     adapter.compute_family = compute.value_or(0);
     adapter.transfer_family =
         first(VK_QUEUE_GRAPHICS_BIT | VK_QUEUE_COMPUTE_BIT | VK_QUEUE_TRANSFER_BIT, VK_QUEUE_TRANSFER_BIT);
@@ -89,8 +91,8 @@ std::string examine(const Api& vk, Adapter& adapter) {
     find_memory(vk, adapter);
     adapter.info.driver = std::string(v12.driverName) + " " + v12.driverInfo;
     adapter.info.max_allocation = std::min(v11.maxMemoryAllocationSize, v13.maxBufferSize);
-    adapter.sets_lanes = v13.minSubgroupSize < v13.maxSubgroupSize &&
-                         (v13.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) != 0;
+    adapter.keeps_small_halves = v12.shaderDenormPreserveFloat16;
+    adapter.sets_lanes = v13.minSubgroupSize < v13.maxSubgroupSize;
     adapter.info.lanes = static_cast<int>(
         adapter.sets_lanes ? std::clamp(kPreferredLanes, v13.minSubgroupSize, v13.maxSubgroupSize) : v11.subgroupSize);
     if (features.matrices.cooperativeMatrix && features.v12.shaderFloat16 && features.v12.vulkanMemoryModel) {
@@ -102,6 +104,9 @@ std::string examine(const Api& vk, Adapter& adapter) {
     if (!features.core.features.shaderInt64) return "64-bit integers";
     if (!v12.shaderSignedZeroInfNanPreserveFloat32) return "IEEE infinities";
     if ((v11.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT) == 0) return "subgroup shuffles";
+    if (adapter.sets_lanes && (v13.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) == 0) {
+        return "subgroups of a fixed size";
+    }
     if (adapter.info.lanes < 4 || adapter.info.lanes > 64) return "subgroups of 4 to 64 threads";
     if (limits.maxComputeWorkGroupInvocations < 1024) return "workgroups of 1,024 threads";
     if (limits.maxComputeSharedMemorySize < 32768) return "32 KiB of shared memory";

@@ -16,6 +16,7 @@ struct Adapter {
     uint32_t compute_family = 0;
     std::optional<uint32_t> transfer_family;  // a copy engine, which works beside the steps
     bool sets_lanes = false;                  // it has several subgroup sizes, and pipelines name theirs
+    bool keeps_small_halves = false;          // it can be told not to flush subnormal 16-bit floats
     int matrix_tile = 0;                      // the side of its square f16 cooperative matrices, if it has any
 
     // The fastest of the `allowed` memory types for a place.

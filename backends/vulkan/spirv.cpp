@@ -6,6 +6,8 @@ namespace {
 // From the SPIR-V specification and its GLSL.std.450 instruction set.
 constexpr size_t kHeaderWords = 5;
 constexpr uint32_t kOpExtInst = 12;
+constexpr uint32_t kOpExecutionMode = 16;
+constexpr uint32_t kOpCapability = 17;
 constexpr uint32_t kOpDecorate = 71;
 constexpr uint32_t kOpFAdd = 129;
 constexpr uint32_t kOpFSub = 131;
@@ -14,6 +16,8 @@ constexpr uint32_t kOpFDiv = 136;
 constexpr uint32_t kOpVectorTimesScalar = 142;
 constexpr uint32_t kFma = 50;
 constexpr uint32_t kNoContraction = 42;
+constexpr uint32_t kDenormPreserveMode = 4459;
+constexpr uint32_t kDenormPreserveCapability = 4464;
 
 }  // namespace
 
@@ -31,6 +35,15 @@ std::vector<uint32_t> with_fixed_arithmetic(std::span<const uint32_t> words) {
     std::vector<uint32_t> fixed(words.begin(), words.end());
     fixed.insert(fixed.begin() + first_decoration, decorations.begin(), decorations.end());
     return fixed;
+}
+
+std::vector<uint32_t> with_small_halves(std::vector<uint32_t> words) {
+    size_t at = kHeaderWords;
+    while ((words.at(at) & 0xFFFF) != kOpExecutionMode) at += words[at] >> 16;
+    const uint32_t entry_point = words[at + 1];
+    words.insert(words.begin() + at, {4 << 16 | kOpExecutionMode, entry_point, kDenormPreserveMode, 16});
+    words.insert(words.begin() + kHeaderWords, {2 << 16 | kOpCapability, kDenormPreserveCapability});
+    return words;
 }
 
 }  // namespace reprise::vulkan

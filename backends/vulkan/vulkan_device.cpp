@@ -4,6 +4,7 @@
 #include <map>
 #include <mutex>
 #include <stdexcept>
+#include <utility>
 
 #include "backends/vulkan/adapter.h"
 #include "backends/vulkan/cooperative_matrices.h"
@@ -202,7 +203,8 @@ private:
         return pipeline;
     }
 
-    VkPipeline compile(const std::vector<uint32_t>& words) {
+    VkPipeline compile(std::vector<uint32_t> words) {
+        if (adapter_.keeps_small_halves) words = with_small_halves(std::move(words));
         const VkShaderModuleCreateInfo code{
             .sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, .codeSize = 4 * words.size(), .pCode = words.data()};
         VkShaderModule module = VK_NULL_HANDLE;
