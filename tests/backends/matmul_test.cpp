@@ -9,17 +9,6 @@
 namespace reprise::test {
 namespace {
 
-// The input as quantised weights meet it: bytes, with a scale for each block.
-std::vector<double> as_multiplied(const float* x, int cols, int block) {
-    std::vector<double> values(x, x + cols);
-    for (int start = 0; block > 1 && start < cols; start += block) {
-        float scale = 0;
-        for (int i = start; i < start + block; ++i) scale = std::max(scale, std::abs(x[i]) / 127);
-        for (int i = start; i < start + block; ++i) values[i] = double{scale} * std::nearbyint(x[i] * (1 / scale));
-    }
-    return values;
-}
-
 struct Buffer {
     MappedMemory memory;
     cpu::Rows rows;

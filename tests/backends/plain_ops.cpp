@@ -55,6 +55,7 @@ Vector log_softmax(Vector x) {
 struct Plain {
     const Program& program;
     std::span<const Token> tokens;
+    int input_block;
     int length = static_cast<int>(tokens.size());
     std::vector<Series> values;
     std::map<size_t, std::pair<Series, Series>> stored;  // keys and values, head after head, by page slice
@@ -64,8 +65,12 @@ struct Plain {
         const std::vector<float> weights = values_of(matrix);
         Series out(length, Vector(matrix.rows));
         for (int t = 0; t < length; ++t) {
+            const Vector x =
+                input_block > 1 && is_quantized(matrix.type)
+                    ? as_multiplied(std::vector<float>(in[t].begin(), in[t].end()).data(), matrix.cols, input_block)
+                    : in[t];
             for (int i = 0; i < matrix.rows; ++i) {
-                out[t][i] = std::inner_product(in[t].begin(), in[t].end(), &weights[i * matrix.cols], 0.0);
+                out[t][i] = std::inner_product(x.begin(), x.end(), &weights[i * matrix.cols], 0.0);
             }
         }
         return out;
@@ -196,8 +201,9 @@ struct Plain {
 
 }  // namespace
 
-std::vector<std::vector<double>> plain_logprobs(const Program& program, std::span<const Token> tokens) {
-    Plain plain{program, tokens};
+std::vector<std::vector<double>> plain_logprobs(const Program& program, std::span<const Token> tokens,
+                                                int input_block) {
+    Plain plain{program, tokens, input_block};
     for (const int width : program.value_widths) plain.values.emplace_back(tokens.size(), Vector(width));
     for (const Op& op : program.ops) std::visit(plain, op);
     Series logprobs = plain.multiply(program.head, plain.values[program.hidden]);

@@ -8,7 +8,8 @@
 namespace reprise::test {
 
 // The slow twin of every op: a whole sequence at once, in double precision, with no state, log or pages.
-// Returns the log-probabilities that follow each token.
-std::vector<std::vector<double>> plain_logprobs(const Program& program, std::span<const Token> tokens);
+// Returns the log-probabilities that follow each token. With an `input_block`, quantised weights meet rounded inputs.
+std::vector<std::vector<double>> plain_logprobs(const Program& program, std::span<const Token> tokens,
+                                                int input_block = 1);
 
 }  // namespace reprise::test

@@ -4,8 +4,10 @@
 #include <hwy/targets.h>
 #endif
 
+#include <algorithm>
 #include <array>
 #include <catch2/catch_test_macros.hpp>
+#include <cmath>
 #include <cstring>
 #include <memory>
 #include <random>
@@ -58,6 +60,17 @@ inline Matrix random_matrix(Random& random, const WeightTypeInfo& info, int rows
         }
     }
     return matrix_of(info.type, rows, cols, std::move(bytes));
+}
+
+// The input as quantised weights meet it: bytes, with a scale for each block.
+inline std::vector<double> as_multiplied(const float* x, int cols, int block) {
+    std::vector<double> values(x, x + cols);
+    for (int start = 0; block > 1 && start < cols; start += block) {
+        float scale = 0;
+        for (int i = start; i < start + block; ++i) scale = std::max(scale, std::abs(x[i]) / 127);
+        for (int i = start; i < start + block; ++i) values[i] = double{scale} * std::nearbyint(x[i] * (1 / scale));
+    }
+    return values;
 }
 
 inline std::vector<float> values_of(const Matrix& matrix) {

@@ -21,18 +21,19 @@ private:
     cuda::TensorCores units_;
 };
 
+constexpr int kLength = 84;
+
+using Logprobs = std::vector<std::vector<double>>;
+
 // The root mean square error of the log-probabilities of two streams, over prompt chunks and decoding steps.
-double error_of(const Program& program, bool exact) {
-    constexpr int kLength = 84;
+double error_of(const Program& program, std::span<const Token> tokens, const Logprobs& expected, bool exact) {
     const bool imitates = gpu_device()->info().type == gpu::DeviceType::kSoftware;
     const auto backend =
         make_gpu_backend(program, imitates ? std::make_shared<WithTensorCores>() : gpu_device(), {.exact = exact});
     Streams streams(*backend, 2, kLength);
-    Random random(1);
-    for (int i = 0; i <= kLength; ++i) streams.tokens.push_back(pick(random, 0, kTinyShape.vocab - 1));
+    streams.tokens.assign(tokens.begin(), tokens.end());
     streams.prompt_length = kLength + 1;
     streams.sampling.logprobs = true;
-    const auto expected = plain_logprobs(program, std::span(streams.tokens).first(kLength));
 
     double squares = 0;
     int position = 0;
@@ -48,6 +49,17 @@ double error_of(const Program& program, bool exact) {
     return std::sqrt(squares / (2 * kLength));
 }
 
+// The root mean square error that 8-bit inputs, in blocks of 32, cost the equations themselves.
+double cost_of_rounding(const Program& program, std::span<const Token> tokens, const Logprobs& expected) {
+    const Logprobs rounded = plain_logprobs(program, tokens.first(kLength), 32);
+    double squares = 0;
+    for (int t = 0; t < kLength; ++t) {
+        for (int token = 0; token < kTinyShape.vocab; ++token)
+            squares += std::pow(rounded[t][token] - expected[t][token], 2);
+    }
+    return std::sqrt(squares / (kLength * kTinyShape.vocab));
+}
+
 }  // namespace
 
 TEST_CASE("whole models agree with their equations", "[.gpu]") {
@@ -55,13 +67,18 @@ TEST_CASE("whole models agree with their equations", "[.gpu]") {
     transformer.architecture = "qwen3";
     transformer.layers = 2;
     transformer.attention.head_size = 128;
+    Random random(1);
+    std::vector<Token> tokens(kLength + 1);
+    for (Token& token : tokens) token = pick(random, 0, kTinyShape.vocab - 1);
     for (const ModelConfig& config : {qwen35_config(kTinyShape), transformer}) {
-        // Matrix units round activations to 16 bits. Quantised weights meet 8-bit ones, which cost the CPU 0.09 here.
-        for (const auto& [type, bound] : {std::pair(WeightType::kBF16, 0.005), {WeightType::kQ4_K, 0.1}}) {
+        for (const WeightType type : {WeightType::kBF16, WeightType::kQ4_K}) {
             const Program program = make_standin(config, type);
+            const Logprobs expected = plain_logprobs(program, std::span(tokens).first(kLength));
+            // Matrix units round inputs to 16 bits. An error taken over kLength tokens is itself uncertain by 8%.
+            const double bound = is_quantized(type) ? 1.25 * cost_of_rounding(program, tokens, expected) : 0.005;
             for (const bool exact : {true, false}) {
-                const double error = error_of(program, exact);
-                CAPTURE(config.architecture, info_of(type).name, exact, error);
+                const double error = error_of(program, tokens, expected, exact);
+                CAPTURE(config.architecture, info_of(type).name, exact, error, bound);
                 CHECK(error < bound);
             }
         }
