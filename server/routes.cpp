@@ -33,6 +33,7 @@ public:
 
     void stream(const Send& send) {
         try {
+            if (const std::string bytes = writer_->opening(reply_.usage().prompt_tokens); !bytes.empty()) send(bytes);
             for (auto last_sent = Clock::now(); !reply_.finished();) {
                 std::string bytes;
                 for (const Event& event : next_events()) bytes += writer_->streamed(event);

@@ -88,18 +88,17 @@ Reply ServedModel::start(const std::string& id, Prompt prompt, const ReplyOption
     try {
         ChatPrompt input = tokenize(std::move(prompt), options);
         if (input.tokens.empty()) throw ApiError(Status::kBadRequest, "'" + field + "' comes to no tokens.", field);
-        const int prompt_tokens = static_cast<int>(input.tokens.size());
 
         GenerationRequest request{.id = id,
-                                  .prompt = std::move(input.tokens),
+                                  .prompt = input.tokens,
                                   .boundaries = std::move(input.boundaries),
                                   .sampling = options.sampling,
                                   .max_tokens = options.max_tokens.value_or(context()),
                                   .ignore_eos = options.ignore_eos,
                                   .cache_salt = options.cache_salt};
         request.sampling.seed = options.seed ? *options.seed : random_seed();
-        const Reply::Ending ending{options.ignore_eos ? std::span<const Token>() : stop_tokens_, options.stop};
-        return {engine_->submit(std::move(request)), tokenizer_, ending, prompt_tokens};
+        const Reading reading{options.ignore_eos ? std::span<const Token>() : stop_tokens_, options.stop};
+        return {engine_->submit(std::move(request)), tokenizer_, reading, std::move(input.tokens)};
     } catch (const QueueFull& error) {
         throw ApiError(Status::kTooManyRequests, error.what(), {}, "queue_full");
     } catch (const ContextLengthExceeded& error) {

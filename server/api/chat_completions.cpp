@@ -81,18 +81,18 @@ Conversation read_conversation(const Field& list) {
 class ChatWriter final : public openai::Writer {
 public:
     ChatWriter(const Call& call, const Field& body, const ServedModel& model)
-        : Writer(call, body, model, {"chat.completion", "chat.completion.chunk"}) {}
+        : Writer(call, body, model, {"chat.completion", "chat.completion.chunk", false}) {}
 
 private:
-    void add_text(Json& choice, const std::string& text, bool streamed) override {
+    void add_text(Json& choice, const openai::ChoicePart& part, bool streamed) override {
         Json& message = choice[streamed ? "delta" : "message"];
         if (!std::exchange(role_sent_, true)) message["role"] = "assistant";
-        message["content"] = text;
+        message["content"] = text_of(part.deltas);
     }
 
-    [[nodiscard]] Json logprobs(Tokens tokens) const override {
+    [[nodiscard]] Json logprobs(const openai::ChoicePart& part) const override {
         Json content = Json::array();
-        for (const TextEvent* event : tokens) {
+        for (const TokenEvent* event : part.tokens) {
             Json& top = content.emplace_back(entry({event->choice.token, event->choice.logprob}))["top_logprobs"];
             top = Json::array();
             for (const TokenLogprob& rival : event->choice.top) top.push_back(entry(rival));

@@ -29,14 +29,16 @@ Prompt read_prompt(const Field& prompt, int vocab) {
 class CompletionWriter final : public openai::Writer {
 public:
     CompletionWriter(const Call& call, const Field& body, const ServedModel& model)
-        : Writer(call, body, model, {"text_completion", "text_completion"}) {}
+        : Writer(call, body, model, {"text_completion", "text_completion", true}) {}
 
 private:
-    void add_text(Json& choice, const std::string& text, bool /*streamed*/) override { choice["text"] = text; }
+    void add_text(Json& choice, const openai::ChoicePart& part, bool /*streamed*/) override {
+        choice["text"] = text_of(part.deltas);
+    }
 
-    [[nodiscard]] Json logprobs(Tokens tokens) const override {
+    [[nodiscard]] Json logprobs(const openai::ChoicePart& part) const override {
         Json names, values, tops, offsets;
-        for (const TextEvent* event : tokens) {
+        for (const TokenEvent* event : part.tokens) {
             const TokenChoice& choice = event->choice;
             names.push_back(name(choice.token));
             values.push_back(openai::finite_logprob(choice.logprob));

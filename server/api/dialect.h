@@ -21,6 +21,7 @@ public:
     virtual std::string whole(std::span<const Event> events) = 0;
 
     // These return server-sent events.
+    virtual std::string opening(int /*prompt_tokens*/) { return {}; }
     virtual std::string streamed(const Event& event) = 0;
     virtual std::string heartbeat() = 0;
     virtual std::string failure(const ApiError& error) = 0;

@@ -43,7 +43,6 @@ void refuse_unsupported(const Field& body) {
         {"json_schema"},
         {"min_tokens", {"0"}},
         {"prompt_logprobs"},
-        {"return_token_ids", {"false"}},
         {"stop_token_ids", {"[]"}},
         {"structured_outputs"},
         {"use_beam_search", {"false"}},
@@ -80,7 +79,8 @@ Json usage_json(const Usage& usage) {
             {"completion_tokens", usage.completion_tokens},
             {"total_tokens", usage.prompt_tokens + usage.completion_tokens},
             {"prompt_tokens_details", {{"cached_tokens", usage.cached_tokens}}},
-            {"completion_tokens_details", {{"accepted_prediction_tokens", usage.accepted_drafts}}}};
+            {"completion_tokens_details",
+             {{"reasoning_tokens", usage.reasoning_tokens}, {"accepted_prediction_tokens", usage.accepted_drafts}}}};
 }
 
 std::string server_sent(const std::string& data) {
@@ -89,6 +89,14 @@ std::string server_sent(const std::string& data) {
 
 bool is_true(const Field& field) {
     return field && field.boolean();
+}
+
+const char* finish_reason(Finish reason) {
+    return reason == Finish::kLength ? "length" : reason == Finish::kToolCalls ? "tool_calls" : "stop";
+}
+
+int index_of(const Event& event) {
+    return std::visit([](const auto& any) { return any.index; }, event);
 }
 
 }  // namespace
@@ -121,34 +129,50 @@ float finite_logprob(float logprob) {
     return std::max(logprob, -9999.0F);
 }
 
-Writer::Writer(const Call& call, const Field& body, const ServedModel& model, Objects objects)
+void ChoicePart::add(const Event& event) {
+    index = index_of(event);
+    if (const auto* start = std::get_if<PromptEvent>(&event)) {
+        prompt = start;
+        return;
+    }
+    const auto* token = std::get_if<TokenEvent>(&event);
+    if (token != nullptr) tokens.push_back(token);
+    finish = std::get_if<FinishEvent>(&event);
+    for (const Delta& delta : token != nullptr ? token->deltas : finish->deltas) append(deltas, delta.kind, delta.text);
+}
+
+Writer::Writer(const Call& call, const Field& body, const ServedModel& model, Layout layout)
     : tokenizer_(model.tokenizer()),
       id_(call.id),
       model_name_(model.name()),
-      object_(call.stream ? objects.chunk : objects.whole),
+      layout_(layout),
       stream_(call.stream),
       logprobs_(call.options.sampling.logprobs),
-      include_usage_(is_true(body["stream_options"]["include_usage"])) {}
+      include_usage_(is_true(body["stream_options"]["include_usage"])),
+      token_ids_(is_true(body["return_token_ids"])) {}
 
 std::string Writer::whole(std::span<const Event> events) {
-    std::string text;
-    std::vector<const TextEvent*> tokens;
-    for (const Event& event : events.first(events.size() - 1)) {
-        tokens.push_back(&std::get<TextEvent>(event));
-        text += tokens.back()->text;
+    std::vector<ChoicePart> parts;
+    for (const Event& event : events) {
+        parts.resize(std::max<size_t>(parts.size(), index_of(event) + 1));
+        parts[index_of(event)].add(event);
     }
-    const auto& finish = std::get<FinishEvent>(events.back());
-    return envelope(choices(text + finish.text, tokens, &finish), &finish.usage);
+    return envelope(parts, &std::get<FinishEvent>(events.back()).usage);
 }
 
 std::string Writer::streamed(const Event& event) {
-    if (const TextEvent* token = std::get_if<TextEvent>(&event)) {
-        return server_sent(envelope(choices(token->text, {&token, 1}, nullptr), nullptr));
+    if (std::holds_alternative<PromptEvent>(event)) {
+        prompts_.emplace(index_of(event), event);
+        return {};
     }
-    const auto& finish = std::get<FinishEvent>(event);
-    std::string ending = server_sent(envelope(choices(finish.text, {}, &finish), nullptr));
-    if (include_usage_) ending += server_sent(envelope(Json::array(), &finish.usage));
-    return ending + server_sent("[DONE]");
+    ChoicePart part;
+    const auto prompt = prompts_.extract(index_of(event));
+    if (prompt) part.add(prompt.mapped());
+    part.add(event);
+    std::string chunks = server_sent(envelope({&part, 1}, nullptr));
+    if (part.finish == nullptr || !part.finish->last) return chunks;
+    if (include_usage_) chunks += server_sent(envelope({}, &part.finish->usage));
+    return chunks + server_sent("[DONE]");
 }
 
 // These dialects have no event for it, and clients that time a stream would take an empty chunk for a token.
@@ -160,19 +184,25 @@ std::string Writer::failure(const ApiError& error) {
     return server_sent(error_json(error));
 }
 
-Json Writer::choices(const std::string& text, Tokens tokens, const FinishEvent* finish) {
-    Json choices = Json::array();
-    Json& choice = choices.emplace_back();
-    choice["index"] = 0;
-    add_text(choice, text, stream_);
-    choice["logprobs"] = logprobs_ && !tokens.empty() ? logprobs(tokens) : Json();
-    choice["finish_reason"] = finish == nullptr ? Json() : Json(finish->cut_short ? "length" : "stop");
-    return choices;
-}
-
-std::string Writer::envelope(Json choices, const Usage* usage) const {
-    Json json = {{"id", id_}, {"object", object_}, {"created", created_}, {"model", model_name_}};
+std::string Writer::envelope(std::span<const ChoicePart> parts, const Usage* usage) {
+    Json json = {{"id", id_},
+                 {"object", stream_ ? layout_.chunk : layout_.whole},
+                 {"created", created_},
+                 {"model", model_name_}};
     if (usage != nullptr || include_usage_) json["usage"] = usage != nullptr ? usage_json(*usage) : Json();
+    Json choices = Json::array();
+    for (const ChoicePart& part : parts) {
+        Json& choice = choices.emplace_back();
+        choice["index"] = part.index;
+        add_text(choice, part, stream_);
+        choice["logprobs"] = logprobs_ && (part.prompt != nullptr || !part.tokens.empty()) ? logprobs(part) : Json();
+        choice["finish_reason"] = part.finish == nullptr ? Json() : Json(finish_reason(part.finish->reason));
+        if (!token_ids_) continue;
+        Json& ids = choice["token_ids"] = Json::array();
+        for (const TokenEvent* token : part.tokens) ids.push_back(token->choice.token);
+        if (part.prompt != nullptr)
+            (layout_.prompt_in_choice ? choice : json)["prompt_token_ids"] = part.prompt->tokens;
+    }
     json["choices"] = std::move(choices);
     return to_text(json);
 }

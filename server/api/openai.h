@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ctime>
+#include <map>
 #include <string>
 #include <string_view>
 
@@ -19,7 +20,18 @@ std::string token_name(std::string_view bytes);
 // JSON has no infinity.
 float finite_logprob(float logprob);
 
-// Writes the envelope of a reply, and leaves its one choice to the dialect.
+// All of one choice in a whole reply, or what one chunk adds to it.
+struct ChoicePart {
+    int index = 0;
+    const PromptEvent* prompt = nullptr;  // in a choice's first part
+    std::vector<const TokenEvent*> tokens;
+    std::vector<Delta> deltas;
+    const FinishEvent* finish = nullptr;
+
+    void add(const Event& event);
+};
+
+// Writes the envelope of a reply, and leaves what each choice says to the dialect.
 class Writer : public ReplyWriter {
 public:
     std::string whole(std::span<const Event> events) final;
@@ -28,32 +40,33 @@ public:
     std::string failure(const ApiError& error) final;
 
 protected:
-    // The "object" field's values.
-    struct Objects {
-        const char* whole;
+    struct Layout {
+        const char* whole;  // the values of "object"
         const char* chunk;
+        bool prompt_in_choice;  // where "prompt_token_ids" goes
     };
-    using Tokens = std::span<const TextEvent* const>;
 
-    Writer(const Call& call, const Field& body, const ServedModel& model, Objects objects);
+    Writer(const Call& call, const Field& body, const ServedModel& model, Layout layout);
 
     // Adds the field that holds a choice's text.
-    virtual void add_text(Json& choice, const std::string& text, bool streamed) = 0;
-    [[nodiscard]] virtual Json logprobs(Tokens tokens) const = 0;
+    virtual void add_text(Json& choice, const ChoicePart& part, bool streamed) = 0;
+    // Called if they were asked for, unless the part only ends a stream.
+    [[nodiscard]] virtual Json logprobs(const ChoicePart& part) const = 0;
 
     const Tokenizer& tokenizer_;
 
 private:
-    Json choices(const std::string& text, Tokens tokens, const FinishEvent* finish);
-    [[nodiscard]] std::string envelope(Json choices, const Usage* usage) const;
+    std::string envelope(std::span<const ChoicePart> parts, const Usage* usage);
 
     std::string id_;
     std::string model_name_;
     std::time_t created_ = std::time(nullptr);
-    const char* object_;
+    Layout layout_;
     bool stream_;
     bool logprobs_;
     bool include_usage_;
+    bool token_ids_;
+    std::map<int, Event> prompts_;  // each waits for its choice's first chunk
 };
 
 }  // namespace reprise::openai

@@ -18,6 +18,8 @@ struct ReplyOptions {
     std::vector<std::string> stop;
     bool ignore_eos = false;
     std::string cache_salt;
+    std::optional<std::string> reasoning_effort;            // as the request spells it
+    std::optional<int> thinking_budget;                     // in tokens
     std::map<std::string, std::string> template_variables;  // the values are JSON
 };
 

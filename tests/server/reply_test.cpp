@@ -110,17 +110,19 @@ struct Counting final : Generation {
 };
 
 // The reply's text, and how it ended.
-std::pair<std::string, FinishEvent> read_reply(int burst, FinishReason reason, const Reply::Ending& ending) {
+std::pair<std::string, FinishEvent> read_reply(int burst, FinishReason reason, const Reading& reading) {
     static const Tokenizer tokenizer({{"a", "b", "c", "d", "e", "f"}, std::vector(6, TokenKind::kNormal)});
-    Reply reply(std::make_unique<Counting>(burst, reason), tokenizer, ending, 1);
+    Reply reply(std::make_unique<Counting>(burst, reason), tokenizer, reading, {0});
     std::string text;
     Event last;
     while (!reply.finished()) {
         for (const Event& event : reply.wait({})) {
-            text += std::visit([](const auto& any) { return any.text; }, last = event);
+            if (const auto* token = std::get_if<TokenEvent>(&event)) text += text_of(token->deltas);
+            last = event;
         }
     }
-    return {text, std::get<FinishEvent>(last)};
+    const auto& finish = std::get<FinishEvent>(last);
+    return {text + text_of(finish.deltas), finish};
 }
 
 TEST_CASE("what the engine does past a stop string never shows") {
@@ -128,7 +130,7 @@ TEST_CASE("what the engine does past a stop string never shows") {
         for (int burst = 1; burst <= 6; ++burst) {
             const auto [text, finish] = read_reply(burst, reason, {.stop_strings = {"bc"}});
             CHECK(text == "a");
-            CHECK_FALSE(finish.cut_short);
+            CHECK(finish.reason == Finish::kStopString);
             CHECK(finish.usage.completion_tokens == 3);
             CHECK(finish.usage.accepted_drafts == 1);
         }

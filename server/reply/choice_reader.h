@@ -1,0 +1,43 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/generation.h"
+#include "engine/tokenizer/tokenizer.h"
+#include "server/reply/events.h"
+#include "server/reply/output_format.h"
+#include "server/reply/stop_strings.h"
+#include "server/reply/utf8.h"
+
+namespace reprise {
+
+// How to read the tokens of a reply.
+struct Reading {
+    std::span<const Token> stop_tokens;
+    std::vector<std::string> stop_strings;
+    OutputFormat format;
+};
+
+// Turns the tokens of one choice into events, and counts them in `usage`.
+class ChoiceReader {
+public:
+    ChoiceReader(int index, const Tokenizer& tokenizer, const Reading& reading);
+
+    TokenEvent read(GeneratedToken generated, Usage& usage);
+    // The text says that the choice is over: read no more.
+    [[nodiscard]] bool stopped() const { return stop_strings_.stopped(); }
+    // The caller fills in `last` and `usage`.
+    FinishEvent finish(bool cut_short);
+
+private:
+    int index_;
+    const Tokenizer& tokenizer_;
+    std::span<const Token> stop_tokens_;
+    Utf8Decoder decoder_;
+    StopStrings stop_strings_;
+    size_t characters_ = 0;
+};
+
+}  // namespace reprise
