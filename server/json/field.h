@@ -18,6 +18,7 @@ public:
     explicit Field(const Json& document) : Field(&document, {}) {}
 
     explicit operator bool() const { return value_ != nullptr; }
+    [[nodiscard]] const std::string& path() const { return path_; }
     [[nodiscard]] bool is_string() const;
     [[nodiscard]] bool is_array() const;
 

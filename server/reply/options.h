@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "sampling/constraint.h"
 #include "sampling/params.h"
 
 namespace reprise {
@@ -17,6 +18,9 @@ struct ReplyOptions {
     std::optional<int> max_tokens;  // unset: as many as fit
     std::vector<std::string> stop;
     bool ignore_eos = false;
+    int choices = 1;                // for each prompt
+    bool score_prompt = false;      // give the log-probabilities of the prompt's tokens too
+    std::optional<Grammar> answer;  // unset: free text
     std::string cache_salt;
     std::optional<std::string> reasoning_effort;            // as the request spells it
     std::optional<int> thinking_budget;                     // in tokens

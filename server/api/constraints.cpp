@@ -1,0 +1,93 @@
+#include "server/api/constraints.h"
+
+#include <nlohmann/json.hpp>
+#include <utility>
+
+namespace reprise {
+namespace {
+
+constexpr const char* kAnyObject = R"({"type":"object"})";
+
+using Reader = std::optional<Grammar> (*)(const Field&);
+
+std::optional<Grammar> read_schema(const Field& schema) {
+    return Grammar{.start = lark_json(schema), .field = schema.path()};
+}
+
+std::optional<Grammar> any_object(const Field& field) {
+    return Grammar{.start = lark_json(Json::parse(kAnyObject)), .field = field.path()};
+}
+
+std::optional<Grammar> read_object_flag(const Field& flag) {
+    return flag.boolean() ? any_object(flag) : std::nullopt;
+}
+
+std::optional<Grammar> read_regex(const Field& pattern) {
+    try {
+        return Grammar{.start = lark_regex(pattern.string()), .field = pattern.path()};
+    } catch (const GrammarError& error) {
+        pattern.refuse(std::string("cannot be honoured: ") + error.what());
+    }
+}
+
+// One terminal for all of them, since the parser limits how many alternatives a rule may have.
+std::optional<Grammar> read_choices(const Field& list) {
+    if (list.length() == 0) list.refuse("must hold at least one string");
+    std::string rule = "CHOICE: ";
+    for (size_t i = 0; i < list.length(); ++i) rule += (i > 0 ? " | " : "") + lark_text(list.item(i).string());
+    return Grammar{.start = "CHOICE", .rules = rule + "\n", .field = list.path()};
+}
+
+}  // namespace
+
+// Free whitespace would let a model pad for ever. The schema's own options are replaced, as they could turn checks off.
+std::string lark_json(const Json& schema) {
+    Json root = schema.is_object() ? schema : Json{{"allOf", Json::array({schema})}};
+    root["x-guidance"] = {{"whitespace_flexible", false}, {"item_separator", ", ?"}, {"key_separator", ": ?"}};
+    return "%json " + to_text(root);
+}
+
+std::string lark_json(const Field& schema) {
+    if (!schema) schema.refuse("is required", "missing_required_parameter");
+    const Json value = parse_json(schema.is_string() ? schema.string() : schema.text());
+    if (!value.is_object() && !value.is_boolean()) schema.refuse("must be a JSON schema", "invalid_type");
+    return lark_json(value);
+}
+
+std::optional<Grammar> read_response_format(const Field& format) {
+    if (!format || format.members().empty()) return std::nullopt;
+    const std::string& type = format["type"].string();
+    if (type == "text") return std::nullopt;
+    if (type != "json_object" && type != "json_schema") {
+        format["type"].refuse("must be text, json_object or json_schema");
+    }
+    if (format["schema"]) return read_schema(format["schema"]);
+    return type == "json_object" ? any_object(format) : read_schema(format["json_schema"]["schema"]);
+}
+
+std::optional<Grammar> read_answer_grammar(const Field& body) {
+    const Field outputs = body["structured_outputs"];
+    for (const char* name : {"grammar", "structural_tag"}) {
+        if (outputs[name]) outputs[name].refuse("is not supported", "unsupported_parameter");
+    }
+    const std::pair<Field, Reader> sources[] = {
+        {body["response_format"], read_response_format},
+        {outputs["json"], read_schema},
+        {outputs["json_object"], read_object_flag},
+        {outputs["regex"], read_regex},
+        {outputs["choice"], read_choices},
+        {body["guided_json"], read_schema},
+        {body["guided_regex"], read_regex},
+        {body["guided_choice"], read_choices},
+        {body["json_schema"], read_schema},
+    };
+    std::optional<Grammar> answer;
+    for (const auto& [field, read] : sources) {
+        std::optional<Grammar> grammar = field ? read(field) : std::nullopt;
+        if (grammar && answer) field.refuse("cannot be used together with '" + answer->field + "'");
+        if (grammar) answer = std::move(grammar);
+    }
+    return answer;
+}
+
+}  // namespace reprise

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "sampling/constraint.h"
+#include "server/json/field.h"
+
+// Reads what a request asks of its answer's form. All of these throw ApiError.
+namespace reprise {
+
+// A Lark expression for the JSON that fits a schema, on one line with at most a space after each comma and colon.
+std::string lark_json(const Json& schema);
+std::string lark_json(const Field& schema);
+
+// {"type": "text" | "json_object" | "json_schema"}, with the schema under "json_schema"."schema" or under "schema".
+std::optional<Grammar> read_response_format(const Field& format);
+
+// "response_format", or the fields in which vLLM and llama.cpp take a schema, a regular expression or choices.
+std::optional<Grammar> read_answer_grammar(const Field& body);
+
+}  // namespace reprise
