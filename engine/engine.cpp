@@ -1,12 +1,16 @@
 #include "engine/engine.h"
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <exception>
+#include <mutex>
 #include <thread>
 #include <utility>
 
+#include "backends/device_lost.h"
 #include "engine/scheduler/scheduler.h"
+#include "engine/scheduler/summary.h"
 
 namespace reprise {
 
@@ -16,8 +20,10 @@ public:
     Loop(std::unique_ptr<Backend> backend, const EngineOptions& options)
         : backend_(std::move(backend)),
           inbox_(std::make_shared<Inbox>(options.slots + options.queue)),
-          scheduler_(*backend_, options, *inbox_, std::chrono::steady_clock::now),
-          thread_([this] { run(); }) {}
+          scheduler_(*backend_, options, *inbox_, std::chrono::steady_clock::now) {
+        publish(0);
+        thread_ = std::thread([this] { run(); });
+    }
 
     ~Loop() {
         stopping_ = true;
@@ -28,11 +34,26 @@ public:
     [[nodiscard]] int context() const { return scheduler_.limits().context; }
     [[nodiscard]] Inbox& inbox() const { return *inbox_; }
 
+    [[nodiscard]] EngineStatus status() const {
+        const int open = inbox_->open();
+        const std::scoped_lock lock(status_mutex_);
+        EngineStatus status = status_;
+        status.waiting = std::max(0, open - static_cast<int>(status.running.size()));
+        return status;
+    }
+
 private:
     void run() {
-        while (!stopping_) {
+        for (uint64_t step = 1; !stopping_; ++step) {
             try {
-                if (!scheduler_.step()) inbox_->sleep();
+                publish(step);
+                if (scheduler_.step()) continue;
+                publish(0);
+                inbox_->sleep();
+            } catch (const DeviceLost& error) {
+                scheduler_.fail_all(error.what());
+                const std::scoped_lock lock(status_mutex_);
+                status_.device_lost = error.what();
             } catch (const std::exception& error) {
                 scheduler_.fail_all(error.what());
             }
@@ -40,9 +61,33 @@ private:
         scheduler_.shut_down();
     }
 
+    void publish(uint64_t step) {
+        const BufferPools& pools = scheduler_.cache().pools();
+        const std::scoped_lock lock(status_mutex_);
+        status_.step = step;
+        status_.slots = scheduler_.limits().slots;
+        status_.memory = pools.memory();
+        status_.running_bytes = pools.running_bytes();
+        status_.cached_bytes = pools.cached_bytes();
+        status_.cache_budget = scheduler_.cache().budget();
+        status_.totals = scheduler_.ended();
+        for (const auto& sequence : scheduler_.slots().waiting()) add_work(status_.totals, *sequence);
+        status_.running.clear();
+        for (const auto& sequence : scheduler_.slots().running()) {
+            add_work(status_.totals, *sequence);
+            status_.running.push_back({.reading = sequence->reading(),
+                                       .prompt_tokens = sequence->prompt_length,
+                                       .position = sequence->position(),
+                                       .cached_tokens = sequence->report.cached_tokens(),
+                                       .generated = sequence->generated()});
+        }
+    }
+
     std::unique_ptr<Backend> backend_;
     std::shared_ptr<Inbox> inbox_;
     Scheduler scheduler_;
+    mutable std::mutex status_mutex_;
+    EngineStatus status_;
     std::atomic<bool> stopping_ = false;
     std::thread thread_;
 };
@@ -54,6 +99,10 @@ Engine::~Engine() = default;
 
 int Engine::context() const {
     return loop_->context();
+}
+
+EngineStatus Engine::status() const {
+    return loop_->status();
 }
 
 std::unique_ptr<Generation> Engine::submit(GenerationRequest request) {

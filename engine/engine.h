@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -10,6 +11,7 @@
 
 #include "backends/backend.h"
 #include "engine/generation.h"
+#include "engine/status.h"
 
 namespace reprise {
 
@@ -29,6 +31,7 @@ struct EngineOptions {
     std::string model_identity;
     DraftMode draft = DraftMode::kAuto;
     std::vector<Token> stop_tokens;
+    std::function<void(const RequestSummary&)> on_request_end;  // called on the engine thread
 };
 
 // Runs every request on one thread of its own. All methods may be called from any thread.
@@ -41,6 +44,8 @@ public:
 
     // The most tokens, prompt and reply together, that one request may hold.
     [[nodiscard]] int context() const;
+    // As of the last step. It never waits for the one under way.
+    [[nodiscard]] EngineStatus status() const;
 
     // The prompt must be non-empty and within the vocabulary. Throws QueueFull or ContextLengthExceeded.
     std::unique_ptr<Generation> submit(GenerationRequest request);

@@ -1,4 +1,3 @@
-#include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 #include <unistd.h>
 
@@ -11,6 +10,7 @@
 #include "server/commands/inspect.h"
 #include "server/commands/pull.h"
 #include "server/commands/serve.h"
+#include "server/monitoring/log.h"
 
 namespace reprise {
 namespace {
@@ -26,8 +26,7 @@ Environment process_environment() {
 }
 
 void run(const Config& config) {
-    spdlog::set_default_logger(spdlog::stderr_logger_mt("reprise"));
-    spdlog::set_pattern("%Y-%m-%d %H:%M:%S.%e %l %v");
+    start_log("text");
     for (const std::string& name : config.unknown_variables) spdlog::warn("{} is not an option, and is ignored", name);
     switch (config.command) {
         case Command::kServe: return serve(config);

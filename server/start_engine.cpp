@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "engine/load.h"
+#include "server/monitoring/log.h"
 
 namespace reprise {
 namespace {
@@ -41,7 +42,8 @@ std::unique_ptr<Engine> start_engine(const Config& config, const ModelFile& file
         .cache_host = config.cache_host.value_or(std::min(model.spare_host_memory / 4, kMostDefaultHostCache)),
         .model_identity = config.cache_dir.empty() ? "" : weights_identity(file),
         .draft = draft,
-        .stop_tokens = file.chat.stop_tokens};
+        .stop_tokens = file.chat.stop_tokens,
+        .on_request_end = log_request};
     auto engine = std::make_unique<Engine>(std::move(model.backend), options);
     spdlog::info("Loaded {} on {}: {} slots, a context of {} tokens", file.config.architecture, model.description,
                  config.slots, engine->context());

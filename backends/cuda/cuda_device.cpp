@@ -11,6 +11,7 @@
 
 #include "backends/cuda/kernel_table.h"
 #include "backends/cuda/tensor_cores.h"
+#include "backends/device_lost.h"
 
 namespace reprise {
 namespace cuda {
@@ -18,10 +19,22 @@ namespace {
 
 using namespace gpu;
 
+// After these, every later call of the process fails too.
+bool ends_the_context(cudaError_t error) {
+    constexpr cudaError_t kLasting[] = {
+        cudaErrorIllegalAddress,      cudaErrorLaunchTimeout,       cudaErrorAssert,
+        cudaErrorHardwareStackError,  cudaErrorIllegalInstruction,  cudaErrorMisalignedAddress,
+        cudaErrorInvalidAddressSpace, cudaErrorInvalidPc,           cudaErrorLaunchFailure,
+        cudaErrorECCUncorrectable,    cudaErrorNvlinkUncorrectable, cudaErrorUnknown};
+    return std::ranges::count(kLasting, error) > 0;
+}
+
 void check(cudaError_t error, std::string_view doing) {
     if (error == cudaSuccess) return;
     cudaGetLastError();  // clears it, if the device can go on
-    throw std::runtime_error("CUDA failed to " + std::string(doing) + ": " + cudaGetErrorString(error));
+    const std::string message = "CUDA failed to " + std::string(doing) + ": " + cudaGetErrorString(error);
+    if (ends_the_context(error)) throw DeviceLost(message);
+    throw std::runtime_error(message);
 }
 
 // Handles are pointers to opaque types.

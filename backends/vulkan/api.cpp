@@ -5,6 +5,8 @@
 #include <stdexcept>
 #include <string>
 
+#include "backends/device_lost.h"
+
 namespace reprise::vulkan {
 namespace {
 
@@ -22,8 +24,10 @@ std::string cause_of(VkResult result) {
 }  // namespace
 
 void check(VkResult result, const char* action) {
-    if (result < VK_SUCCESS)
-        throw std::runtime_error(std::string("Vulkan could not ") + action + ": " + cause_of(result));
+    if (result >= VK_SUCCESS) return;
+    const std::string message = std::string("Vulkan could not ") + action + ": " + cause_of(result);
+    if (result == VK_ERROR_DEVICE_LOST) throw DeviceLost(message);
+    throw std::runtime_error(message);
 }
 
 Api::Api() {

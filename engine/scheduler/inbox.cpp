@@ -46,6 +46,11 @@ void Inbox::wake() {
     signal_.notify_one();
 }
 
+int Inbox::open() {
+    const std::scoped_lock lock(mutex_);
+    return open_;
+}
+
 bool Inbox::has_arrivals() {
     const std::scoped_lock lock(mutex_);
     return !arrivals_.empty();

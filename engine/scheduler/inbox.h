@@ -29,6 +29,8 @@ public:
     void vacate();
     void wake();
 
+    // The requests that run or wait.
+    int open();
     bool has_arrivals();
     std::vector<Arrival> take();
     // Returns once there has been a submission or a `wake` since it last returned.

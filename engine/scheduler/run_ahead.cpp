@@ -3,6 +3,7 @@
 #include <exception>
 #include <utility>
 
+#include "backends/device_lost.h"
 #include "engine/scheduler/scheduler.h"
 
 namespace reprise {
@@ -82,6 +83,8 @@ void Scheduler::run_ahead(std::vector<StepEntry> entries) {
             }
             entries = std::move(next);
         }
+    } catch (const DeviceLost&) {
+        throw;
     } catch (const std::exception& error) {
         for (size_t i = 0; i < streams.size(); ++i) {
             if (!endings[i]) endings[i] = report_failure(*streams[i], error.what());

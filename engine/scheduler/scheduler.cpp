@@ -4,7 +4,8 @@
 #include <exception>
 #include <utility>
 
-#include "engine/scheduler/request_log.h"
+#include "backends/device_lost.h"
+#include "engine/scheduler/summary.h"
 
 namespace reprise {
 namespace {
@@ -29,6 +30,7 @@ Scheduler::Scheduler(Backend& backend, const EngineOptions& options, Inbox& inbo
       clock_(std::move(clock)),
       limits_(resolve_limits(backend.traits(), options)),
       stop_tokens_(options.stop_tokens),
+      on_request_end_(options.on_request_end),
       drafts_(options.draft, backend.traits().has_draft_head),
       costs_(limits_.slots),
       cache_(backend, limits_.memory, limits_.cache_budget),
@@ -112,6 +114,8 @@ void Scheduler::run(std::vector<StepEntry> entries) {
     results_.assign(entries.size(), {});
     try {
         backend_.run({description.page_copies, description.sequences}, results_);
+    } catch (const DeviceLost&) {
+        throw;
     } catch (const std::exception& error) {
         for (const StepEntry& entry : entries) {
             entry.withdraw_drafts();
@@ -195,7 +199,9 @@ Scheduler::Ending Scheduler::report_failure(Sequence& sequence, const std::strin
 }
 
 void Scheduler::end(Sequence& sequence, const Ending& ending) {
-    log_request(sequence, ending.finish, clock_());
+    if (on_request_end_) on_request_end_(summarize(sequence, ending.finish, clock_()));
+    add_work(ended_, sequence);
+    ++ended_.ended_requests;
     slots_.remove(sequence, ending.keep_work);
 }
 

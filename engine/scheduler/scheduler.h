@@ -32,6 +32,7 @@ public:
     [[nodiscard]] const Limits& limits() const { return limits_; }
     [[nodiscard]] const Cache& cache() const { return cache_; }
     [[nodiscard]] const Slots& slots() const { return slots_; }
+    [[nodiscard]] const WorkTotals& ended() const { return ended_; }
 
 private:
     struct Description {
@@ -65,6 +66,8 @@ private:
     Clock clock_;
     Limits limits_;
     std::vector<Token> stop_tokens_;
+    std::function<void(const RequestSummary&)> on_request_end_;
+    WorkTotals ended_;
     DraftPolicy drafts_;
     StepCosts costs_;
     Cache cache_;

@@ -3,6 +3,8 @@
 #include <functional>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "server/api_error.h"
 #include "server/http/request_body.h"
@@ -19,8 +21,10 @@ struct HttpRequest {
 using Send = std::function<void(std::string_view)>;
 
 struct HttpResponse {
-    std::string json;
-    std::function<void(const Send&)> stream;  // if set, it sends server-sent events in place of `json`
+    std::string body;
+    std::function<void(const Send&)> stream;  // if set, it sends server-sent events in place of `body`
+    std::string content_type = "application/json";
+    std::vector<std::pair<std::string, std::string>> headers;
 };
 
 struct Route {
@@ -29,6 +33,7 @@ struct Route {
     std::function<HttpResponse(const HttpRequest&)> handle;  // may throw ApiError
     std::function<std::string(const ApiError&)> error_json;
     bool needs_key = true;
+    bool needs_model = true;  // so it is refused unless the server is ready
 };
 
 }  // namespace reprise

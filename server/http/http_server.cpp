@@ -262,10 +262,11 @@ private:
         };
         HttpResponse reply = find_route(request.path)->handle({body, check_connection});
         response.status = static_cast<int>(Status::kOk);  // or httplib would cut the reply to a Range header
+        for (const auto& [name, value] : reply.headers) response.set_header(name, value);
         if (reply.stream) {
             send_events(request, response, std::move(reply.stream));
         } else {
-            response.set_content(std::move(reply.json), "application/json");
+            response.set_content(std::move(reply.body), reply.content_type);
         }
     }
 

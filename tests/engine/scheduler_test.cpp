@@ -156,20 +156,19 @@ TEST_CASE("A reader that lags is paused, and gives up its slot to another") {
     CHECK(slow->choices.size() == 2000);
 }
 
-TEST_CASE("The log explains a miss") {
+TEST_CASE("A summary explains a miss") {
     std::mt19937_64 random(1);
-    Rig rig(kQwen800M, plain_options());
+    std::vector<std::vector<int>> ended;
+    EngineOptions options = plain_options();
+    options.on_request_end = [&](const RequestSummary& request) {
+        ended.push_back(
+            {request.prompt_tokens, request.matched, request.restored, request.replayed, request.generated});
+    };
+    Rig rig(kQwen800M, options);
     const Tokens prompt = random_tokens(random, 4000);
     rig.run(make_request(prompt, 1));
-    const LogCapture log;
-    for (const int kept : {3000, 3990}) {
-        GenerationRequest request = make_request(splice(prompt, kept, {kVocabulary}), 3);
-        request.id = "edit";
-        rig.run(request);
-    }
-    CHECK_THAT(log.text(), ContainsSubstring("edit prompt=3001 matched=3000 restored=2944 replayed=0 generated=3"));
-    CHECK_THAT(log.text(), ContainsSubstring("edit prompt=3991 matched=3990 restored=3984 replayed=6 generated=3"));
-    CHECK(std::ranges::count(log.text(), '\n') == 2);
+    for (const int kept : {3000, 3990}) rig.run(make_request(splice(prompt, kept, {kVocabulary}), 3));
+    CHECK(ended == decltype(ended){{4000, 0, 0, 0, 1}, {3001, 3000, 2944, 0, 3}, {3991, 3990, 3984, 6, 3}});
 }
 
 TEST_CASE("The context is the most that fits, and impossible options are explained") {

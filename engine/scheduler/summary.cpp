@@ -1,0 +1,37 @@
+#include "engine/scheduler/summary.h"
+
+namespace reprise {
+
+RequestSummary summarize(const Sequence& sequence, const std::string& finish, TimePoint now) {
+    const RequestReport& report = sequence.report;
+    const auto seconds = [](auto duration) { return std::chrono::duration<double>(duration).count(); };
+    const TimePoint started = report.started.value_or(now);
+    const TimePoint first_token = report.first_token.value_or(now);
+    return {.id = sequence.request.id,
+            .finish = finish,
+            .prompt_tokens = sequence.prompt_length,
+            .matched = report.matched,
+            .restored = report.restored,
+            .replayed = report.replayed,
+            .generated = sequence.generated(),
+            .drafts_offered = report.drafts_offered,
+            .drafts_accepted = report.drafts_accepted,
+            .preemptions = report.preemptions,
+            .queue_seconds = seconds(started - report.arrived),
+            .prompt_seconds = seconds(first_token - started),
+            .reply_seconds = seconds(now - first_token)};
+}
+
+void add_work(WorkTotals& totals, const Sequence& sequence) {
+    const RequestReport& report = sequence.report;
+    if (report.first_token) {
+        totals.prompt_tokens += sequence.prompt_length;
+        totals.cached_tokens += report.cached_tokens();
+    }
+    totals.generated += sequence.generated();
+    totals.drafts_offered += report.drafts_offered;
+    totals.drafts_accepted += report.drafts_accepted;
+    totals.preemptions += report.preemptions;
+}
+
+}  // namespace reprise

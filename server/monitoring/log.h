@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "engine/status.h"
+
+// The log goes to standard error, a line for each event, and never holds prompts, replies or keys.
+namespace reprise {
+
+// `format` is text or json.
+void start_log(std::string_view format);
+
+void log_request(const RequestSummary& request);
+// A request that was answered with an error status.
+void log_refusal(const std::string& request_id, const std::string& route, int status, const std::string& code);
+
+}  // namespace reprise
