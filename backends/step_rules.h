@@ -15,6 +15,9 @@ void check_shapes(const Program& program);
 // Throws the error for a size that kernels cannot take, such as one that is "more than 256".
 [[noreturn]] void refuse_size(const std::string& what, int size, const std::string& fault);
 
+// How many ops from the first on are matmuls that may run at once: none writes what another reads or writes.
+size_t independent_matmuls(std::span<const Op> ops);
+
 // Tokens that are still to be sampled read as 0.
 inline Token token_at(const SequenceStep& step, int position) {
     return static_cast<size_t>(position) < step.tokens.size() ? step.tokens[position] : 0;

@@ -16,12 +16,18 @@ namespace reprise {
 namespace cpu {
 namespace {
 
-constexpr int kMaxRows = 256;
 // Raise this with any change to the bits or the layout of states, records or pages: they are saved to disk.
 constexpr int kArithmeticVersion = 1;
 
+// An expert sees only a few of a step's rows, so it takes more of them to pay for reading its weights.
+int max_rows(const Program& program) {
+    const bool has_experts =
+        std::ranges::any_of(program.ops, [](const Op& op) { return std::holds_alternative<ExpertsOp>(op); });
+    return has_experts ? 1024 : 256;
+}
+
 ScratchBytes scratch_for(const Program& program) {
-    ScratchBytes bytes = Interpreter::scratch_for(program, kMaxRows);
+    ScratchBytes bytes = Interpreter::scratch_for(program, max_rows(program));
     bytes.cover(sampler_scratch(program.matrices[program.head].rows));
     return bytes;
 }
@@ -30,16 +36,16 @@ class CpuBackend final : public Backend {
 public:
     CpuBackend(Program program, int threads)
         : program_(std::move(program)),
-          traits_{program_.sizes, kMaxRows, program_.draft.has_value(),
+          traits_{program_.sizes, max_rows(program_), program_.draft.has_value(),
                   "cpu " + std::to_string(kArithmeticVersion) + " " + cpu_instruction_set()},
           workers_(threads, scratch_for(program_)),
           weights_(program_.matrices, workers_),
-          interpreter_(program_, weights_, workers_, kMaxRows),
+          interpreter_(program_, weights_, workers_, traits_.max_rows),
           head_(weights_[program_.head], workers_),
           pools_(program_.sizes),
           batch_{&pools_},
           draft_batch_{&pools_},
-          guesses_(kMaxRows) {
+          guesses_(traits_.max_rows) {
         program_.matrices.clear();  // closes the files
     }
 
@@ -61,7 +67,7 @@ public:
     void run(const Step& step, std::span<SequenceResult> results) override {
         const Prefaulter::Pause pause = pools_.pause_preparing();
         batch_.assign(step.sequences);
-        if (batch_.size() > kMaxRows) throw std::logic_error("a step has more rows than the backend takes");
+        if (batch_.size() > traits_.max_rows) throw std::logic_error("a step has more rows than the backend takes");
         for (const PageCopy& copy : step.page_copies) {
             std::memcpy(pools_.at(Pool::kPage, copy.to), pools_.at(Pool::kPage, copy.from), traits_.sizes.page);
         }
@@ -182,7 +188,7 @@ private:
 
 size_t cpu_backend_bytes(const Program& program, int threads) {
     const cpu::ScratchBytes scratch = cpu::scratch_for(program);
-    return cpu::Weights::bytes_for(program.matrices) + cpu::Interpreter::value_bytes(program, cpu::kMaxRows) +
+    return cpu::Weights::bytes_for(program.matrices) + cpu::Interpreter::value_bytes(program, cpu::max_rows(program)) +
            cpu::OutputHead::bytes_for(program.matrices[program.head]) + scratch.per_thread * threads + scratch.shared;
 }
 

@@ -5,10 +5,19 @@
 
 #include "backends/cpu/kernels/attention.h"
 #include "backends/cpu/kernels/delta_rule.h"
+#include "backends/cpu/kernels/experts.h"
 #include "backends/cpu/kernels/matmul.h"
 #include "backends/cpu/kernels/rows.h"
+#include "backends/cpu/kernels/wkv.h"
 
 namespace reprise::cpu {
+namespace {
+
+std::span<const Op> leading_matmuls(std::span<const Op> ops) {
+    return ops.first(std::min<size_t>(independent_matmuls(ops), kMaxMatmuls));
+}
+
+}  // namespace
 
 Interpreter::Interpreter(const Program& program, const Weights& weights, Workers& workers, int max_rows)
     : program_(program),
@@ -25,9 +34,20 @@ Interpreter::Interpreter(const Program& program, const Weights& weights, Workers
 ScratchBytes Interpreter::scratch_for(const Program& program, int max_rows) {
     ScratchBytes bytes = matmul_scratch(max_rows, std::ranges::max(program.value_widths));
     bytes.cover(attention_scratch(program.attention, max_rows));
-    for (const Op& op : program.ops) {
-        if (const auto* delta = std::get_if<DeltaRuleOp>(&op)) bytes.cover(delta_rule_scratch(delta->shape));
-    }
+    const auto cover = [&](std::span<const Op> ops) {
+        for (; !ops.empty(); ops = ops.subspan(1)) {
+            if (const auto* delta = std::get_if<DeltaRuleOp>(ops.data())) bytes.cover(delta_rule_scratch(delta->shape));
+            if (const auto* wkv = std::get_if<Wkv7Op>(ops.data())) bytes.cover(wkv7_scratch(*wkv));
+            if (const auto* experts = std::get_if<ExpertsOp>(ops.data()))
+                bytes.cover(experts_scratch(*experts, program, max_rows));
+            size_t inputs = 0;
+            for (const Op& op : leading_matmuls(ops))
+                inputs += matmul_scratch(max_rows, program.value_widths[std::get<MatmulOp>(op).in]).shared;
+            bytes.cover({.shared = inputs});
+        }
+    };
+    cover(program.ops);
+    if (program.draft) cover(program.draft->ops);
     return bytes;
 }
 
@@ -39,7 +59,20 @@ size_t Interpreter::value_bytes(const Program& program, int max_rows) {
 
 void Interpreter::run(std::span<const Op> ops, const Batch& batch) {
     rope_.fill(batch, workers_);
-    for (const Op& op : ops) std::visit([&](const auto& kind) { run(kind, batch); }, op);
+    while (!ops.empty()) {
+        size_t done = 1;
+        std::visit(
+            [&]<class Kind>(const Kind& op) {
+                if constexpr (std::is_same_v<Kind, MatmulOp>) {
+                    done = leading_matmuls(ops).size();
+                    multiply(ops.first(done), batch.size());
+                } else {
+                    run(op, batch);
+                }
+            },
+            ops.front());
+        ops = ops.subspan(done);
+    }
 }
 
 void Interpreter::run(const EmbedOp& op, const Batch& batch) {
@@ -51,16 +84,34 @@ void Interpreter::run(const NormOp& op, const Batch& batch) {
     normalize(op.norm, value(op.in), {out.data + op.column, out.stride}, batch.size(), workers_);
 }
 
-void Interpreter::run(const MatmulOp& op, const Batch& batch) {
-    if (batch.size() == 0) return;
-    std::array<Product, kMaxProducts> products;
-    size_t count = 0;
-    for (const Projection& projection : op.projections) {
-        products.at(count++) = {&weights_[projection.weights], projection.gate ? &weights_[*projection.gate] : nullptr,
-                                value(projection.out)};
+void Interpreter::run(const LayerNormOp& op, const Batch& batch) {
+    normalize(op.norm, value(op.in), value(op.out), batch.size(), workers_);
+}
+
+void Interpreter::multiply(std::span<const Op> matmuls, int rows) {
+    if (rows == 0) return;
+    std::array<Matmul, kMaxMatmuls> jobs;
+    std::array<std::array<Product, kMaxProducts>, kMaxMatmuls> products;
+    for (size_t i = 0; i < matmuls.size(); ++i) {
+        const auto& op = std::get<MatmulOp>(matmuls[i]);
+        size_t count = 0;
+        for (const auto& [weights, gate, out, activation] : op.projections) {
+            products[i].at(count++) = {
+                &weights_[weights], gate ? &weights_[*gate] : nullptr, value(out), {}, activation};
+        }
+        jobs[i] = {value(op.in), rows, op.norm ? &*op.norm : nullptr, {products[i].data(), count}, op.accumulate};
     }
-    matmul({value(op.in), batch.size(), op.norm ? &*op.norm : nullptr, {products.data(), count}, op.accumulate},
-           workers_);
+    matmul({jobs.data(), matmuls.size()}, workers_);
+}
+
+void Interpreter::run(const GatedAddOp& op, const Batch& batch) {
+    gated_add(op, program_.value_widths, values_, batch.size(), workers_);
+}
+
+void Interpreter::run(const ExpertsOp& op, const Batch& batch) {
+    run_experts({&op, program_.value_widths[op.scores], &weights_[op.gate], &weights_[op.up], &weights_[op.down],
+                 batch.size(), value(op.in), value(op.scores), value(op.out)},
+                workers_);
 }
 
 void Interpreter::run(const DeltaRuleOp& op, const Batch& batch) {
@@ -69,7 +120,19 @@ void Interpreter::run(const DeltaRuleOp& op, const Batch& batch) {
 }
 
 void Interpreter::run(const ShiftOp& op, const Batch& batch) {
-    shift(op.slice, program_.value_widths[op.in], value(op.in), value(op.out), batch);
+    shift(op.slice, program_.value_widths[op.in], value(op.in), value(op.out), batch, workers_);
+}
+
+void Interpreter::run(const MixOp& op, const Batch& batch) {
+    mix(op, values_, batch, workers_);
+}
+
+void Interpreter::run(const Wkv4Op& op, const Batch& batch) {
+    wkv4(op, values_, batch, workers_);
+}
+
+void Interpreter::run(const Wkv7Op& op, const Batch& batch) {
+    wkv7(op, values_, batch, workers_);
 }
 
 void Interpreter::run(const StoreKvOp& op, const Batch& batch) {

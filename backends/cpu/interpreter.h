@@ -22,11 +22,17 @@ public:
     [[nodiscard]] Rows value(ValueId id) const { return values_[id]; }
 
 private:
+    void multiply(std::span<const Op> matmuls, int rows);
     void run(const EmbedOp& op, const Batch& batch);
     void run(const NormOp& op, const Batch& batch);
-    void run(const MatmulOp& op, const Batch& batch);
+    void run(const LayerNormOp& op, const Batch& batch);
+    void run(const GatedAddOp& op, const Batch& batch);
+    void run(const ExpertsOp& op, const Batch& batch);
     void run(const DeltaRuleOp& op, const Batch& batch);
     void run(const ShiftOp& op, const Batch& batch);
+    void run(const MixOp& op, const Batch& batch);
+    void run(const Wkv4Op& op, const Batch& batch);
+    void run(const Wkv7Op& op, const Batch& batch);
     void run(const StoreKvOp& op, const Batch& batch);
     void run(const AttendOp& op, const Batch& batch);
 

@@ -61,7 +61,8 @@ void OutputHead::run(std::span<Request> requests, std::span<const int> panels) {
             if (!panels.empty()) std::fill_n(logits_[i], weights_.rows, -std::numeric_limits<float>::infinity());
         }
         const Product product{.weights = &weights_, .out = logits_, .panels = panels};
-        matmul({.in = hidden_, .rows = rows, .products = {&product, 1}}, workers_);
+        const Matmul job{.in = hidden_, .rows = rows, .products = {&product, 1}};
+        matmul({&job, 1}, workers_);
         workers_.for_each(rows, [&](int i, int thread) {
             tile[i].row.logits = logits_[i];
             tile[i].row.vocab = weights_.rows;

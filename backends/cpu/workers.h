@@ -59,6 +59,15 @@ public:
           per_thread_(round_up(bytes.per_thread, system_page_bytes())),
           memory_(per_thread_ * threads + bytes.shared) {}
 
+    // For light work on each row. Runs of rows keep to one thread, so a small batch wakes no other.
+    template <class Body>
+    void for_each_row(int rows, const Body& body) {
+        constexpr int kRun = 8;
+        for_each((rows + kRun - 1) / kRun, [&](int run, int thread) {
+            for (int row = run * kRun; row < std::min(rows, (run + 1) * kRun); ++row) body(row, thread);
+        });
+    }
+
     [[nodiscard]] Scratch scratch(int thread) const { return Scratch(memory_.at(thread * per_thread_)); }
     [[nodiscard]] Scratch shared_scratch() const { return scratch(threads()); }
 

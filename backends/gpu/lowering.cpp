@@ -74,7 +74,7 @@ void Lowering::add(const MatmulOp& op, const Op* /*next*/) {
         job.norm = model_.weights[op.norm->weight];
         job.epsilon = op.norm->epsilon;
     }
-    for (const auto& [weights, gate, out] : op.projections) {
+    for (const auto& [weights, gate, out, activation] : op.projections) {
         job.products.push_back(
             {model_.weights[weights], gate ? std::optional(model_.weights[*gate]) : std::nullopt, value(out)});
     }

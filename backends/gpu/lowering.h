@@ -33,6 +33,7 @@ public:
 
 private:
     // Each is told the op that follows, if any.
+    void add(const auto& /*op*/, const Op* /*next*/) { throw std::runtime_error("this model does not run on a GPU"); }
     void add(const EmbedOp& op, const Op* next);
     void add(const NormOp& op, const Op* next);
     void add(const MatmulOp& op, const Op* next);

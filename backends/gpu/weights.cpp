@@ -129,7 +129,7 @@ struct VectorList {
         if (norm) vectors.emplace_back(norm->weight);
     }
     void operator()(const EmbedOp& /*op*/) {}
-    void operator()(const ShiftOp& /*op*/) {}
+    void operator()(const auto& /*op*/) {}
     void operator()(const NormOp& op) { vectors.emplace_back(op.norm.weight); }
     void operator()(const MatmulOp& op) { add(op.norm); }
     void operator()(const StoreKvOp& op) { add(op.key_norm); }

@@ -1,5 +1,9 @@
 #include "backends/system/thread_pool.h"
 
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
+
 #include <chrono>
 #include <string>
 #include <system_error>
@@ -37,7 +41,7 @@ bool spin_until(const Ready& ready) {
 // Decaying states become denormal, which is many times slower on x86. Every task runs with them flushed, so that
 // results do not depend on which thread took it.
 class FlushDenormals {
-#if HWY_ARCH_X86
+#if defined(__x86_64__)
 public:
     FlushDenormals() { _mm_setcsr(saved_ | kFlushInputsAndResults); }
     ~FlushDenormals() { _mm_setcsr(saved_); }

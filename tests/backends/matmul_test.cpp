@@ -40,7 +40,8 @@ void check_type(const WeightTypeInfo& info, bool extreme) {
     const auto multiply = [&](int first, int rows) {
         Buffer out(rows, kOutputs);
         const cpu::Product product{.weights = &weights[0], .out = out.rows};
-        cpu::matmul({.in = {in.rows[first], in.rows.stride}, .rows = rows, .products = {&product, 1}}, workers);
+        const cpu::Matmul job{.in = {in.rows[first], in.rows.stride}, .rows = rows, .products = {&product, 1}};
+        cpu::matmul({&job, 1}, workers);
         return out;
     };
 

@@ -33,6 +33,24 @@ Vector normed(Vector x, const std::optional<RmsNorm>& norm) {
     return x;
 }
 
+// Normalises one head, whose weights begin at `start`.
+Vector layer_normed(Vector x, const LayerNorm& norm, size_t start = 0) {
+    const double mean = std::reduce(x.begin(), x.end()) / x.size();
+    for (double& value : x) value -= mean;
+    const double spread = std::sqrt(dot(x, x) / x.size() + norm.epsilon);
+    for (size_t i = 0; i < x.size(); ++i) x[i] = x[i] / spread * norm.weight[start + i] + norm.bias[start + i];
+    return x;
+}
+
+double activated(double x, Activation activation) {
+    switch (activation) {
+        case Activation::kTanh: return std::tanh(x);
+        case Activation::kSigmoid: return sigmoid(x);
+        case Activation::kSquaredRelu: return x > 0 ? x * x : 0;
+        default: return x;
+    }
+}
+
 Vector unit(Vector x) {
     const double length = std::sqrt(dot(x, x) + 1e-6);
     for (double& value : x) value /= length;
@@ -63,8 +81,8 @@ struct Plain {
     [[nodiscard]] Series multiply(MatrixId id, const Series& in) const {
         const Matrix& matrix = program.matrices[id];
         const std::vector<float> weights = values_of(matrix);
-        Series out(length, Vector(matrix.rows));
-        for (int t = 0; t < length; ++t) {
+        Series out(in.size(), Vector(matrix.rows));
+        for (size_t t = 0; t < in.size(); ++t) {
             const Vector x =
                 input_block > 1 && is_quantized(matrix.type)
                     ? as_multiplied(std::vector<float>(in[t].begin(), in[t].end()).data(), matrix.cols, input_block)
@@ -109,9 +127,52 @@ struct Plain {
             for (int t = 0; t < length; ++t) {
                 for (size_t i = 0; i < product[t].size(); ++i) {
                     double& out = values[projection.out][t][i];
-                    out = (op.accumulate ? out : 0) +
-                          product[t][i] * (gate.empty() ? 1 : gate[t][i] * sigmoid(gate[t][i]));
+                    out = (op.accumulate ? out : 0) + activated(product[t][i], projection.activation) *
+                                                          (gate.empty() ? 1 : gate[t][i] * sigmoid(gate[t][i]));
                 }
+            }
+        }
+    }
+
+    void operator()(const LayerNormOp& op) {
+        for (int t = 0; t < length; ++t) values[op.out][t] = layer_normed(values[op.in][t], op.norm);
+    }
+
+    void operator()(const GatedAddOp& op) {
+        for (int t = 0; t < length; ++t) {
+            const Vector& gate = values[op.gate][t];
+            Vector& out = values[op.out][t];
+            for (size_t i = 0; i < out.size(); ++i) out[i] += values[op.in][t][i] * sigmoid(gate[i % gate.size()]);
+        }
+    }
+
+    void operator()(const ExpertsOp& op) {
+        const int size = program.matrices[op.down].cols;
+        const int width = program.value_widths[op.out];
+        Series in = values[op.in];
+        for (Vector& x : in) x = normed(x, op.norm);
+        const Series gates = multiply(op.gate, in);
+        const Series ups = multiply(op.up, in);
+        std::vector<std::vector<int>> chosen;
+        Series inner;
+        for (int t = 0; t < length; ++t) {
+            std::vector<int>& experts = chosen.emplace_back(program.value_widths[op.scores]);
+            std::iota(experts.begin(), experts.end(), 0);
+            std::ranges::stable_sort(experts, std::greater(), [&](int e) { return values[op.scores][t][e]; });
+            experts.resize(op.used);
+            for (const int expert : experts) {
+                Vector& x = inner.emplace_back(slice(gates[t], expert * size, size));
+                for (int i = 0; i < size; ++i) x[i] *= sigmoid(x[i]) * ups[t][expert * size + i];
+            }
+        }
+        const Series downs = multiply(op.down, inner);
+        for (int t = 0; t < length; ++t) {
+            Vector shares;
+            for (const int expert : chosen[t]) shares.push_back(values[op.scores][t][expert]);
+            shares = log_softmax(shares);
+            for (int rank = 0; rank < op.used; ++rank) {
+                const double* down = &downs[t * op.used + rank][chosen[t][rank] * width];
+                for (int i = 0; i < width; ++i) values[op.out][t][i] += std::exp(shares[rank]) * down[i];
             }
         }
     }
@@ -160,6 +221,75 @@ struct Plain {
     void operator()(const ShiftOp& op) {
         std::ranges::fill(values[op.out][0], 0);
         for (int t = 1; t < length; ++t) values[op.out][t] = values[op.in][t - 1];
+    }
+
+    void operator()(const MixOp& op) {
+        const Series& in = values[op.in];
+        for (const Mix& mix : op.mixes) {
+            for (int t = 0; t < length; ++t) {
+                for (size_t i = 0; i < mix.share.size(); ++i)
+                    values[mix.out][t][i] = std::lerp(in[t][i], t > 0 ? in[t - 1][i] : 0, double{mix.share[i]});
+            }
+        }
+    }
+
+    // The sums as defined: doubles hold what overflows a float.
+    void operator()(const Wkv4Op& op) {
+        for (size_t i = 0; i < op.decay.size(); ++i) {
+            double numerator = 0;
+            double denominator = 0;
+            for (int t = 0; t < length; ++t) {
+                const double value = values[op.value][t][i];
+                const double weight = std::exp(values[op.key][t][i]);
+                const double now = weight * std::exp(double{op.bonus[i]});
+                values[op.out][t][i] =
+                    sigmoid(values[op.receptance][t][i]) * (numerator + now * value) / (denominator + now);
+                numerator = std::exp(double{op.decay[i]}) * numerator + weight * value;
+                denominator = std::exp(double{op.decay[i]}) * denominator + weight;
+            }
+        }
+    }
+
+    void wkv7_head(const Wkv7Op& op, int start) {
+        const int size = op.head_size;
+        Series state(size, Vector(size));
+        for (int t = 0; t < length; ++t) {
+            const auto part = [&](ValueId id) { return slice(values[id][t], start, size); };
+            const Vector receptance = part(op.receptance);
+            Vector key = part(op.key);
+            Vector value = part(op.value);
+            Vector decay = part(op.decay);
+            Vector rate = part(op.rate);
+            Vector removal(size);
+            double bonus = 0;
+            for (int i = 0, at = start; i < size; ++i, ++at) {
+                if (const auto& residual = op.residual) {
+                    value[i] = std::lerp(value[i], values[residual->first][t][at],
+                                         sigmoid(values[residual->share][t][at] + residual->share_bias[at]));
+                }
+                decay[i] = std::exp(-std::exp(-0.5) * sigmoid(decay[i] + op.weights.decay_bias[at]));
+                rate[i] = sigmoid(rate[i] + op.weights.rate_bias[at]);
+                removal[i] = key[i] * op.weights.removal_scale[at];
+                key[i] *= 1 + (rate[i] - 1) * op.weights.rate_share[at];
+                bonus += receptance[i] * key[i] * op.weights.bonus[at];
+            }
+            const double removal_length = std::max(std::sqrt(dot(removal, removal)), 1e-12);
+            for (double& x : removal) x /= removal_length;
+            Vector out(size);
+            for (int j = 0; j < size; ++j) {
+                const double recalled = dot(state[j], removal);
+                for (int i = 0; i < size; ++i)
+                    state[j][i] = state[j][i] * decay[i] - recalled * removal[i] * rate[i] + value[j] * key[i];
+                out[j] = dot(state[j], receptance);
+            }
+            out = layer_normed(out, op.weights.norm, start);
+            for (int j = 0; j < size; ++j)
+                values[op.out][t][start + j] = (out[j] + bonus * value[j]) * values[op.gate][t][start + j];
+        }
+    }
+
+    void operator()(const Wkv7Op& op) {
+        for (int start = 0; start < program.value_widths[op.out]; start += op.head_size) wkv7_head(op, start);
     }
 
     void operator()(const StoreKvOp& op) {

@@ -10,17 +10,29 @@ namespace reprise::test {
 
 inline constexpr int kVocab = 77;
 
-// A small program with every op in it, whose shapes and options follow from a seed. Quantised ones mix weight types.
+// Between them, these hold every op.
+enum class Layers : uint8_t { kHybrid, kRwkv, kExperts };
+inline constexpr Layers kEveryLayers[] = {Layers::kHybrid, Layers::kRwkv, Layers::kExperts};
+
+// A small program whose shapes and options follow from a seed. Quantised ones mix weight types.
 class RandomProgram {
 public:
-    RandomProgram(unsigned seed, bool quantized) : random_(seed), seed_(seed), quantized_(quantized) {
+    RandomProgram(unsigned seed, bool quantized, Layers layers = Layers::kHybrid)
+        : random_(seed), seed_(seed), quantized_(quantized) {
         x_ = value(quantized ? 256 : 96);
         add(EmbedOp{matrix(kVocab, width(x_), std::sqrt(width(x_))), x_});
-        delta_layer();
-        attention_layer();
-        const ValueId gated = value(160);
-        add(MatmulOp{x_, norm(width(x_)), {{matrix(160, width(x_)), matrix(160, width(x_)), gated}}});
-        add_to_stream(gated);
+        if (layers == Layers::kHybrid) {
+            delta_layer();
+            attention_layer();
+            const ValueId gated = value(160);
+            add(MatmulOp{x_, norm(width(x_)), {{matrix(160, width(x_)), matrix(160, width(x_)), gated}}});
+            add_to_stream(gated);
+        } else if (layers == Layers::kRwkv) {
+            wkv7_layer();
+            wkv4_layer();
+        } else {
+            experts_layer();
+        }
         const ValueId previous = value(width(x_));
         add(ShiftOp{x_, slice(width(x_), width(x_)), previous});
         program.hidden = value(2 * width(x_));
@@ -106,6 +118,67 @@ private:
         add(StoreKvOp{p[1], p[2], qwen ? std::optional(norm(size)) : std::nullopt, {}});
         add(AttendOp{p[0], qwen ? std::optional(norm(size)) : std::nullopt, qwen, seed_ % 3 == 2 ? 1 : 0, {}, out});
         add_to_stream(out);
+    }
+
+    std::vector<float> channels(float mean, float spread) { return random_floats(random_, width(x_), mean, spread); }
+
+    ValueId product(ValueId in, int size, Activation activation = Activation::kNone, double gain = 1) {
+        const ValueId out = value(size);
+        add(MatmulOp{in, {}, {{matrix(size, width(in), gain), {}, out, activation}}});
+        return out;
+    }
+
+    std::vector<ValueId> mixed(int count) {
+        const ValueId normed = value(width(x_));
+        add(LayerNormOp{x_, {channels(1, 0.2F), channels(0, 0.2F), 1e-5F}, normed});
+        MixOp op{normed, {}, slice(width(x_), width(x_))};
+        std::vector<ValueId> outputs;
+        for (int i = 0; i < count; ++i)
+            op.mixes.push_back({channels(0.5F, 0.3F), outputs.emplace_back(value(width(x_)))});
+        add(op);
+        return outputs;
+    }
+
+    void wkv7_layer() {
+        const int size = width(x_);
+        const std::vector<ValueId> u = mixed(kMaxMixes);
+        Wkv7Op op{.receptance = product(u[0], size), .key = product(u[1], size), .value = product(u[2], size)};
+        const ValueId low[] = {product(u[3], 16, Activation::kTanh), product(u[4], 32),
+                               product(u[5], 48, Activation::kSigmoid), product(u[2], 16)};
+        op.decay = product(low[0], size);
+        op.rate = product(low[1], size);
+        op.gate = product(low[2], size);
+        if (seed_ % 2 == 0) op.residual = {u[0], product(low[3], size), channels(0, 1)};
+        op.head_size = quantized_ ? 64 << seed_ % 2 : 16 * (1 + static_cast<int>(seed_ % 3));
+        op.weights = {channels(-2, 1),   channels(0, 1),    channels(1, 0.3F),
+                      channels(1, 0.3F), channels(0, 0.1F), {channels(1, 0.2F), channels(0, 0.2F), 64e-5F}};
+        op.slice = slice(size_t{1} * size * op.head_size, size_t{4} * size);
+        op.out = value(size);
+        add(op);
+        add_to_stream(op.out);
+    }
+
+    void wkv4_layer() {
+        const int size = width(x_);
+        const std::vector<ValueId> u = mixed(3);
+        // Some seeds have keys whose exponentials overflow and vanish in a float.
+        const double key_gain = seed_ % 2 == 1 && !quantized_ ? 50 : 1;
+        Wkv4Op op{product(u[0], size), product(u[1], size, Activation::kNone, key_gain),
+                  product(u[2], size), channels(-1, 0.2F),
+                  channels(0, 1),      slice(size_t{3} * size, size_t{2} * size),
+                  value(size)};
+        add(op);
+        const ValueId inner = product(op.out, 160, Activation::kSquaredRelu);
+        add(GatedAddOp{product(inner, size), u[0], x_});
+    }
+
+    void experts_layer() {
+        const int experts = seed_ % 2 == 0 ? 5 : 40;
+        const int size = quantized_ && seed_ % 2 == 0 ? 256 : 32;
+        const std::vector<ValueId> p = project({experts, 1, width(x_)});
+        add(ExpertsOp{x_, norm(width(x_)), p[0], seed_ % 2 == 0 ? 2 : 10, matrix(experts * size, width(x_)),
+                      matrix(experts * size, width(x_)), matrix(experts * width(x_), size, 3), x_});
+        add(GatedAddOp{p[2], p[1], x_});
     }
 
     Random random_;

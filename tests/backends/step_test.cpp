@@ -28,13 +28,23 @@ void for_each_variant(const Body& body) {
     body();
 }
 
+// Each kind of program with its seeds. A hybrid has the most options.
+std::vector<std::pair<Layers, unsigned>> cases(unsigned hybrid_seeds, unsigned other_seeds) {
+    std::vector<std::pair<Layers, unsigned>> all;
+    for (const Layers layers : kEveryLayers) {
+        for (unsigned seed = 0; seed < (layers == Layers::kHybrid ? hybrid_seeds : other_seeds); ++seed)
+            all.emplace_back(layers, seed);
+    }
+    return all;
+}
+
 }  // namespace
 
 TEST_CASE("every op agrees with its plain twin", "[device]") {
-    for (unsigned seed = 0; seed < 6; ++seed) {
-        CAPTURE(seed);
+    for (const auto& [layers, seed] : cases(6, 3)) {
+        CAPTURE(static_cast<int>(layers), seed);
         Random random(seed);
-        const Program program = RandomProgram(seed, false).program;
+        const Program program = RandomProgram(seed, false, layers).program;
         const std::vector<Token> tokens = random_tokens(random);
         const auto expected = plain_logprobs(program, tokens);
         for_each_variant([&] {
@@ -81,10 +91,10 @@ TEST_CASE("attention over a long context agrees with its plain twin, row by row 
 
 TEST_CASE("results and state bits do not depend on steps, replay, checkpoints, neighbours or threads", "[device]") {
     for_each_variant([] {
-        for (unsigned seed = 0; seed < 4; ++seed) {
-            CAPTURE(seed);
+        for (const auto& [layers, seed] : cases(4, 3)) {
+            CAPTURE(static_cast<int>(layers), seed);
             Random random(seed);
-            const Program program = RandomProgram(seed, seed < 2).program;
+            const Program program = RandomProgram(seed, seed < 2, layers).program;
             const std::vector<Token> tokens = random_tokens(random);
             const auto straight = start(program, 1);
             Reader alone{0, tokens};
@@ -183,9 +193,10 @@ TEST_CASE("a sequence resumes from a copied page, and from buffers that were dow
 }
 
 TEST_CASE("NaN fails its own sequence, and leaves no trace in the buffers that it used", "[device]") {
-    for (const bool quantized : {false, true}) {
+    for (const auto& [layers, quantized] : cases(2, 2)) {
+        CAPTURE(static_cast<int>(layers), quantized);
         Random random(4);
-        const auto backend = start(RandomProgram(0, quantized).program, 2);
+        const auto backend = start(RandomProgram(0, quantized == 1, layers).program, 2);
         Reader clean{0, random_tokens(random)};
         clean.advance(*backend, 10);
 

@@ -85,6 +85,25 @@ struct Activations {
         }
     }
 
+    void copy_row(int from, int to) const {
+        const Activations self = *this;
+        // An array with `kBytes` for each row and each `step` columns.
+        const auto copy = [&]<size_t kBytes>(void* array, size_t step) {
+            const auto at = [&](int row) {
+                return static_cast<std::byte*>(array) +
+                       (self.index(row / kTileRows, 0) / step + row % kTileRows) * kBytes;
+            };
+            const std::byte* source = at(from);
+            std::byte* target = at(to);
+            for (size_t i = 0, end = self.cols / step * kTileRows * kBytes; i < end; i += kTileRows * kBytes)
+                hwy::CopyBytes<kBytes>(source + i, target + i);
+        };
+        if (format.block == 0) return copy.operator()<kVectorFloats * sizeof(float)>(floats, kVectorFloats);
+        format.group == 32 ? copy.operator()<32>(codes, 32) : copy.operator()<16>(codes, 16);
+        copy.operator()<sizeof(int32_t)>(sums, format.group);
+        copy.operator()<sizeof(float)>(scales, format.block);
+    }
+
 private:
     template <int kBlock, int kGroup>
     void quantize_row(size_t start, size_t lane, const float* x) const {

@@ -7,78 +7,35 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/kernels/delta_rule.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/kernels/vector-inl.h"
+#include "backends/cpu/kernels/matrix_scan-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace reprise::cpu::HWY_NAMESPACE {
 namespace {
 
-// Steps are prepared this many at a time, so that scratch has a fixed size.
-constexpr int kWindow = 64;
-// The columns of a head's matrix are independent. A strip of this many vectors of them fits the first-level cache,
-// and a state stores each strip whole, as [key][column].
-constexpr int kStripVectors = 4;
 constexpr float kUnitEpsilon = 1e-6F;
 
-// One step on one strip.
-struct Update {
-    const float* from;
-    float* to;
-    const float* key;
-    const float* next_key;
-    const float* query;
-    float* values;  // replaced by the output
-    float decay;
-    float strength;
-    const float* upcoming;  // a strip to prefetch
+// S = decay * S + key * (strength * (value - decay * recalled))^T
+struct DeltaUpdate {
+    Rows keys;
+    float decays[kWindow];
+    float strengths[kWindow];
+
+    template <int kVectors>
+    HWY_INLINE auto step(int t, const float* values, const Floats (&recalled)[kVectors]) const {
+        const Floats decay = hn::Set(df, decays[t]);
+        Floats errors[kVectors];
+        REPRISE_UNROLL
+        for (int v = 0; v < kVectors; ++v) {
+            errors[v] = hn::Mul(hn::Set(df, strengths[t]),
+                                hn::NegMulAdd(decay, recalled[v], hn::Load(df, values + v * kLanes)));
+        }
+        return [decay, errors, keys = keys[t]](size_t i) REPRISE_INLINE_LAMBDA {
+            return [&, key = hn::Set(df, keys[i])](int v, Floats cell)
+                       REPRISE_INLINE_LAMBDA { return hn::MulAdd(key, errors[v], hn::Mul(decay, cell)); };
+        };
+    }
 };
-
-// recalled = S^T key
-template <int kVectors>
-HWY_INLINE void recall(const float* strip, const float* key, int keys, Floats (&recalled)[kVectors]) {
-    for (Floats& sum : recalled) sum = hn::Zero(df);
-    for (int i = 0; i < keys; ++i, strip += kVectors * kLanes) {
-        REPRISE_UNROLL
-        for (int v = 0; v < kVectors; ++v) {
-            recalled[v] = hn::MulAdd(hn::Load(df, strip + v * kLanes), hn::Set(df, key[i]), recalled[v]);
-        }
-    }
-}
-
-// One sweep updates the strip, reads the output, and does the next step's recall() with that very arithmetic.
-template <bool kOutput, bool kPrefetch, int kVectors>
-HWY_INLINE void advance(const Update update, int keys, Floats (&recalled)[kVectors]) {
-    const Floats decay = hn::Set(df, update.decay);
-    Floats error[kVectors];
-    Floats output[kVectors];
-    REPRISE_UNROLL
-    for (int v = 0; v < kVectors; ++v) {
-        const Floats value = hn::Load(df, update.values + v * kLanes);
-        error[v] = hn::Mul(hn::Set(df, update.strength), hn::NegMulAdd(decay, recalled[v], value));
-        output[v] = recalled[v] = hn::Zero(df);
-    }
-    for (size_t i = 0; i < static_cast<size_t>(keys); ++i) {
-        const size_t at = i * kVectors * kLanes;
-        const Floats key = hn::Set(df, update.key[i]);
-        const Floats next_key = hn::Set(df, update.next_key[i]);
-        const Floats query = hn::Set(df, update.query[i]);
-        if (kPrefetch) prefetch_bytes(update.upcoming + at, kVectors * kLanes * sizeof(float));
-        REPRISE_UNROLL
-        for (int v = 0; v < kVectors; ++v) {
-            const Floats cell = hn::MulAdd(key, error[v], hn::Mul(decay, hn::Load(df, update.from + at + v * kLanes)));
-            hn::Store(cell, df, update.to + at + v * kLanes);
-            recalled[v] = hn::MulAdd(cell, next_key, recalled[v]);
-            if (kOutput) output[v] = hn::MulAdd(cell, query, output[v]);
-        }
-    }
-    REPRISE_UNROLL
-    for (int v = 0; v < kVectors; ++v) hn::Store(output[v], df, update.values + v * kLanes);
-}
-
-// A checkpoint is not read again soon, so it bypasses the cache.
-void stream_floats(const float* from, float* to, size_t count) {
-    for (size_t i = 0; i < count; i += kLanes) hn::Stream(hn::Load(df, from + i), df, to + i);
-}
 
 // One key head of one sequence, with the value heads that it serves: all that shares convolution channels.
 class HeadGroup {
@@ -94,21 +51,16 @@ public:
           history_(shape_.conv_taps - 1),
           matrix_floats_(static_cast<size_t>(shape_.key_size) * shape_.value_size),
           matrices_(scratch.take<float>(members_ * matrix_floats_)),
-          queries_{scratch.take<float>(size_t{kWindow} * shape_.key_size), static_cast<size_t>(shape_.key_size)},
-          keys_{scratch.take<float>(size_t{kWindow} * shape_.key_size), static_cast<size_t>(shape_.key_size)},
-          values_{scratch.take<float>(size_t{kWindow} * shape_.value_size), static_cast<size_t>(shape_.value_size)},
+          queries_(window_rows(scratch, shape_.key_size)),
+          keys_(window_rows(scratch, shape_.key_size)),
+          values_(window_rows(scratch, shape_.value_size)),
           inputs_(scratch.take<const float*>(kWindow + history_)) {}
 
     void run() {
-        first_ = 0;
-        do {
-            count_ = std::min(kWindow, run_.steps() - first_);
-            run_window();
-            first_ += kWindow;
-        } while (first_ < run_.steps());
+        update_.keys = keys_;
+        for_each_window(run_, [&](Window window) HWY_ATTR { run_window(window); });
         log_inputs();
         save_history();
-        if (!run_.saves().empty()) hwy::FlushStream();
     }
 
 private:
@@ -128,9 +80,11 @@ private:
         return step < 0 ? run_.start() + (history_ + step) * channels_ : run_.input(step, job_.qkv);
     }
 
-    void run_window() {
+    void run_window(Window window) {
+        first_ = window.first;
+        count_ = window.count;
         for (int t = 0; t < count_ + history_; ++t) inputs_[t] = qkv(first_ + t - history_);
-        const int first_new = std::clamp(run_.replayed() - first_, 0, count_);
+        const int first_new = window.first_new;
         convolve(query_channel(), first_new, queries_);
         convolve(key_channel(), 0, keys_);
         const auto to_length = [size = shape_.key_size](float* x, float length) HWY_ATTR {
@@ -144,11 +98,8 @@ private:
             const int head = value_head(member);
             convolve(value_channel(head), 0, values_);
             read_gates(head);
-            if (shape_.value_size % (kStripVectors * kLanes) == 0) {
-                run_strips<kStripVectors>(member, first_new);
-            } else {
-                run_strips<1>(member, first_new);
-            }
+            scan_matrix(run_, window,
+                        {matrix_offset(head), matrices_ + member * matrix_floats_, keys_, queries_, values_}, update_);
             for (int t = first_new; t < count_; ++t) write_output(head, t);
         }
     }
@@ -181,61 +132,11 @@ private:
             const int step = first_ + t;
             const float x = run_.input(step, job_.decay, channels_)[head] + weights_.decay_bias[head];
             const float softplus = x > 20 ? x : std::log1p(std::exp(x));
-            decays_[t] = std::exp(weights_.decay_rate[head] * softplus);
-            strengths_[t] = 1 / (1 + std::exp(-run_.input(step, job_.strength, channels_ + shape_.value_heads)[head]));
+            update_.decays[t] = std::exp(weights_.decay_rate[head] * softplus);
+            update_.strengths[t] =
+                1 / (1 + std::exp(-run_.input(step, job_.strength, channels_ + shape_.value_heads)[head]));
             if (step >= run_.replayed())
                 prefetch_bytes(job_.gate[run_.row(step)] + head * shape_.value_size, shape_.value_size * 4);
-        }
-    }
-
-    template <int kVectors>
-    HWY_NOINLINE void run_strips(int member, int first_new) const {
-        const int keys = shape_.key_size;
-        const size_t strip_floats = static_cast<size_t>(keys) * kVectors * kLanes;
-        const bool last_window = first_ + count_ == run_.steps();
-        for (size_t at = 0; at < matrix_floats_; at += strip_floats) {
-            const size_t offset = matrix_offset(value_head(member)) + at;
-            const float* origin = run_.start() + offset;
-            float* working = matrices_ + member * matrix_floats_ + (first_ == 0 && last_window ? 0 : at);
-            const float* strip = first_ == 0 ? origin : working;
-            auto save = std::ranges::find_if(run_.saves(), [&](const StateSave& candidate) {
-                return first_ == 0 || run_.steps_before(candidate) > first_;
-            });
-            const auto due = [&](int steps) { return save != run_.saves().end() && run_.steps_before(*save) == steps; };
-            const auto write_saves = [&](int steps) HWY_ATTR {
-                for (; due(steps); ++save) {
-                    float* to = run_.state(save->state) + offset;
-                    if (to != strip) stream_floats(strip, to, strip_floats);
-                }
-            };
-
-            write_saves(first_);
-            Floats recalled[kVectors];
-            recall(strip, keys_[0], keys, recalled);
-            for (int t = 0; t < count_; ++t) {
-                // A state that overwrites its origin is written there directly, while those lines are in the cache.
-                const bool in_place = last_window && due(first_ + t + 1) && run_.state(save->state) == run_.start();
-                float* to = in_place ? run_.state(save->state) + offset : working;
-                const Update update{strip,
-                                    to,
-                                    keys_[t],
-                                    keys_[std::min(t + 1, count_ - 1)],
-                                    queries_[t],
-                                    values_[t] + at / keys,
-                                    decays_[t],
-                                    strengths_[t],
-                                    origin + strip_floats};
-                const bool prefetch = first_ == 0 && t == 0;
-                if (t < first_new) {
-                    prefetch ? advance<false, true>(update, keys, recalled)
-                             : advance<false, false>(update, keys, recalled);
-                } else {
-                    prefetch ? advance<true, true>(update, keys, recalled)
-                             : advance<true, false>(update, keys, recalled);
-                }
-                strip = to;
-                write_saves(first_ + t + 1);
-            }
         }
     }
 
@@ -294,8 +195,7 @@ private:
     const float** inputs_;
     int first_ = 0;  // the window's steps
     int count_ = 0;
-    float decays_[kWindow];
-    float strengths_[kWindow];
+    DeltaUpdate update_;
 };
 
 }  // namespace

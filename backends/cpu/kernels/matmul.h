@@ -8,12 +8,13 @@
 
 namespace reprise::cpu {
 
-// weights * x, times silu(gate * x) if there is a gate.
+// A Projection with its matrices and its output.
 struct Product {
     const PackedMatrix* weights = nullptr;
     const PackedMatrix* gate = nullptr;
     Rows out;
     std::span<const int> panels;  // if not empty, only these are computed
+    Activation activation = Activation::kNone;
 };
 
 struct Matmul {
@@ -25,13 +26,16 @@ struct Matmul {
 };
 
 inline constexpr int kMaxProducts = 4;
+inline constexpr int kMaxMatmuls = 8;
 
 // The panel size that matmul() needs on this CPU.
 int panel_rows();
 
-ScratchBytes matmul_scratch(int max_rows, int max_cols);
+// For one matmul. Those that run at once add up their shared bytes.
+ScratchBytes matmul_scratch(int max_rows, int cols);
 
-// Each output is one chain of operations along its columns, the same for any number of rows and threads.
-void matmul(const Matmul& job, Workers& workers);
+// Runs independent matmuls of equally many rows at once. Each output is one chain of operations along its columns, the
+// same for any number of rows and threads.
+void matmul(std::span<const Matmul> jobs, Workers& workers);
 
 }  // namespace reprise::cpu

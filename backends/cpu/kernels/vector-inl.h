@@ -16,6 +16,7 @@
 
 // Loops over registers must be unrolled whole, or their arrays live in memory.
 #define REPRISE_UNROLL _Pragma("GCC unroll 16")
+#define REPRISE_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
 
 HWY_BEFORE_NAMESPACE();
 namespace reprise::cpu::HWY_NAMESPACE {
@@ -70,6 +71,10 @@ HWY_INLINE Floats times_sigmoid(Floats numerator, Floats x) {
     return hn::Div(numerator, hn::Add(hn::Set(df, 1.0F), exponential(hn::Neg(x))));
 }
 
+HWY_INLINE Floats sigmoid(Floats x) {
+    return times_sigmoid(hn::Set(df, 1.0F), x);
+}
+
 HWY_INLINE Floats silu(Floats x) {
     return times_sigmoid(x, x);
 }
@@ -78,6 +83,10 @@ HWY_INLINE float sum_of_squares(const float* x, int count) {
     Floats sum = hn::Zero(df);
     for (int i = 0; i < count; i += kLanes) sum = hn::MulAdd(load_floats(x + i), load_floats(x + i), sum);
     return hn::ReduceSum(df, sum);
+}
+
+HWY_INLINE void copy_floats(const float* from, float* to, int count) {
+    for (int i = 0; i < count; i += kLanes) hn::StoreU(load_floats(from + i), df, to + i);
 }
 
 HWY_INLINE void scale_floats(float* x, int count, float factor) {
@@ -92,6 +101,27 @@ HWY_INLINE void rms_norm(const RmsNorm& norm, const float* x, float* out) {
     for (int i = 0; i < count; i += kLanes) {
         hn::StoreU(hn::Mul(hn::Mul(load_floats(x + i), scale), load_floats(weight + i)), df, out + i);
     }
+}
+
+// Normalises `count` values, whose weights begin at `start`.
+HWY_INLINE void layer_norm(const LayerNorm& norm, int start, int count, const float* x, float* out) {
+    Floats sum = hn::Zero(df);
+    for (int i = 0; i < count; i += kLanes) sum = hn::Add(sum, load_floats(x + i));
+    const Floats mean = hn::Set(df, hn::ReduceSum(df, sum) / static_cast<float>(count));
+    for (int i = 0; i < count; i += kLanes) hn::StoreU(hn::Sub(load_floats(x + i), mean), df, out + i);
+    const Floats scale =
+        hn::Set(df, 1 / std::sqrt(sum_of_squares(out, count) / static_cast<float>(count) + norm.epsilon));
+    const float* weight = norm.weight.data() + start;
+    const float* bias = norm.bias.data() + start;
+    for (int i = 0; i < count; i += kLanes) {
+        hn::StoreU(hn::MulAdd(hn::Mul(load_floats(out + i), scale), load_floats(weight + i), load_floats(bias + i)), df,
+                   out + i);
+    }
+}
+
+// from + share * (to - from)
+HWY_INLINE Floats blend(Floats from, Floats to, Floats share) {
+    return hn::MulAdd(share, hn::Sub(to, from), from);
 }
 
 // Calls body.operator()<count>() for a count from 1 to kMost, so that loops over registers have constant bounds.

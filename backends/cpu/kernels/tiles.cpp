@@ -1,29 +1,21 @@
 // The innermost loops of a matmul: up to kTileRows input rows against some columns of one panel.
-#if defined(REPRISE_TILE_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef REPRISE_TILE_INL_H
-#undef REPRISE_TILE_INL_H
-#else
-#define REPRISE_TILE_INL_H
-#endif
+#include <utility>
 
-#include "backends/cpu/kernels/activations-inl.h"
 #include "backends/weights/file_block.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/kernels/tiles.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/kernels/panel-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace reprise::cpu::HWY_NAMESPACE {
+namespace {
 
-inline constexpr hn::ScalableTag<uint8_t> du8;
-inline constexpr hn::ScalableTag<int8_t> di8;
-inline constexpr hn::ScalableTag<int16_t> di16;
-
-struct Tile {
-    const uint8_t* weights;   // at the first column
-    const uint8_t* upcoming;  // weights to prefetch, at the pace of these
-    const Activations* input;
-    size_t index;  // see Activations::index
-    int cols;
-    float* sums;  // [row][kPanelRows], added to
-};
+constexpr hn::ScalableTag<uint8_t> du8;
+constexpr hn::ScalableTag<int8_t> di8;
+constexpr hn::ScalableTag<int16_t> di16;
 
 // Reads one block of a panel where it lies. `half` picks the first or second vector of rows.
 template <QuantLayout kLayout>
@@ -245,7 +237,33 @@ HWY_NOINLINE void float_tile(const Tile& tile) {
     for (int i = 0; i < 2 * kRows; ++i) hn::Store(sums[i], df, tile.sums + i * kLanes);
 }
 
+// To spare build time, 5 and 7 rows take the next tile up, whose last row is never read.
+constexpr int built_rows(int rows) {
+    return rows > 4 ? rows + rows % 2 : rows;
+}
+
+template <WeightType kType, int... kRow>
+constexpr TileKernels make_kernels(std::integer_sequence<int, kRow...> /*rows*/) {
+    if constexpr (is_quantized(kType)) {
+        return {activation_format(kType),
+                {quantized_tile<kType, PackedBlock, built_rows(kRow + 1)>...},
+                quantized_tile<kType, StagedBlock, kTileRows>,
+                StagedBlock<layout_of(kType)>::stage};
+    } else {
+        return {activation_format(kType), {float_tile<FloatOf<kType>, built_rows(kRow + 1)>...}};
+    }
+}
+
+}  // namespace
+
+const TileKernels& tile_kernels(WeightType type) {
+    const TileKernels* found = nullptr;
+    with_weight_type(type, [&]<WeightType kType>() {
+        static constexpr TileKernels kKernels = make_kernels<kType>(std::make_integer_sequence<int, kTileRows>());
+        found = &kKernels;
+    });
+    return *found;
+}
+
 }  // namespace reprise::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
-#endif

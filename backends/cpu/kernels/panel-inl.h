@@ -1,0 +1,156 @@
+// One panel of a matrix against any number of input rows.
+#if defined(REPRISE_PANEL_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef REPRISE_PANEL_INL_H
+#undef REPRISE_PANEL_INL_H
+#else
+#define REPRISE_PANEL_INL_H
+#endif
+
+#include <algorithm>
+#include <array>
+
+#include "backends/cpu/kernels/activations-inl.h"
+#include "backends/cpu/kernels/matmul.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace reprise::cpu::HWY_NAMESPACE {
+
+// Several tiles take a panel in pieces of this many columns, which stay in the first-level cache.
+inline constexpr int kPieceCols = 512;
+// From this many whole tiles on, unpacking a piece once is cheaper than unpacking it in each.
+inline constexpr int kStagingTiles = kHasVnni ? 3 : 2;
+inline constexpr int kPrefetchBytes = 6144;
+
+// Up to kTileRows input rows against some columns of one panel.
+struct Tile {
+    const uint8_t* weights;   // at the first column
+    const uint8_t* upcoming;  // weights to prefetch, at the pace of these
+    const Activations* input;
+    size_t index;  // see Activations::index
+    int cols;
+    float* sums;  // [row][kPanelRows], added to
+};
+
+// The code for one weight type.
+struct TileKernels {
+    ActivationFormat format;
+    std::array<void (*)(const Tile&), kTileRows> packed{};  // by rows - 1
+    void (*staged)(const Tile&) = nullptr;
+    void (*stage)(const uint8_t* weights, int cols, float* out) = nullptr;
+};
+
+const TileKernels& tile_kernels(WeightType type);
+
+// A matrix with its kernels and its converted input.
+struct Operand {
+    const PackedMatrix* matrix = nullptr;
+    const TileKernels* kernels = nullptr;
+    const Activations* input = nullptr;
+};
+
+// One input, converted once for each format that its weights need.
+class ConvertedInput {
+public:
+    Operand operand(const PackedMatrix* matrix, int rows, Scratch& scratch) {
+        if (matrix == nullptr) return {};
+        const TileKernels& kernels = tile_kernels(matrix->type);
+        const Activations* input =
+            std::ranges::find(formats_.data(), formats_.data() + count_, kernels.format, &Activations::format);
+        if (input == formats_.data() + count_) formats_[count_++] = {kernels.format, rows, matrix->cols, scratch};
+        return {matrix, &kernels, input};
+    }
+
+    void store_row(int row, const float* x, const RmsNorm* norm, Scratch scratch) const {
+        if (norm != nullptr) {
+            auto* normed = scratch.take<float>(norm->weight.size());
+            rms_norm(*norm, x, normed);
+            x = normed;
+        }
+        for (int i = 0; i < count_; ++i) formats_[i].store_row(row, x);
+    }
+
+    void copy_row(int from, int to) const {
+        for (int i = 0; i < count_; ++i) formats_[i].copy_row(from, to);
+    }
+
+private:
+    std::array<Activations, size_t{2} * kMaxProducts> formats_;
+    int count_ = 0;
+};
+
+struct PanelRows {
+    int panel = 0;
+    int first_tile = 0;  // of the input
+    int rows = 0;
+};
+
+// Leaves the panel's outputs in sums[row][kPanelRows]. Around each tile's last piece it calls before(row, count) and
+// after(row, count), so that the tile's arithmetic hides the cache misses of storing it.
+template <class Before, class After>
+HWY_INLINE void sum_panel(const Operand& operand, PanelRows part, float* sums, float* staging, const Before& before,
+                          const After& after) {
+    const auto [panel, first_tile, rows] = part;
+    const PackedMatrix& matrix = *operand.matrix;
+    const bool staged = operand.kernels->stage != nullptr && rows >= kStagingTiles * kTileRows;
+    const int piece_cols = rows <= kTileRows ? matrix.cols : kPieceCols;
+    const size_t piece_bytes = matrix.panel_bytes * piece_cols / matrix.cols;
+    const uint8_t* weights = matrix.panel(panel);
+    for (int col = 0; col < matrix.cols; col += piece_cols, weights += piece_bytes) {
+        const int cols = std::min(piece_cols, matrix.cols - col);
+        const bool last = col + cols == matrix.cols;
+        const uint8_t* upcoming = rows <= kTileRows ? weights + kPrefetchBytes
+                                  : last            ? matrix.panel(panel + 1)
+                                                    : weights + piece_bytes;
+        if (staged) operand.kernels->stage(weights, cols, staging);
+        for (int row = 0; row < rows; row += kTileRows) {
+            const int count = std::min(kTileRows, rows - row);
+            Tile tile{weights,       upcoming,
+                      operand.input, operand.input->index(first_tile + row / kTileRows, col),
+                      cols,          sums + row * kPanelRows};
+            if (col == 0) {
+                for (int i = 0; i < 2 * count; ++i) hn::Store(hn::Zero(df), df, tile.sums + i * kLanes);
+            }
+            if (last) before(row, count);
+            if (staged && count == kTileRows) {
+                tile.weights = reinterpret_cast<const uint8_t*>(staging);
+                operand.kernels->staged(tile);
+            } else {
+                operand.kernels->packed[count - 1](tile);
+            }
+            if (last) after(row, count);
+        }
+    }
+}
+
+// Computes weights * x, times silu(gate * x) if the gate has a matrix. A row's outputs belong at target(row), and
+// store(row, values, address) puts each vector of them there.
+template <class Target, class Store>
+HWY_INLINE void multiply_panel(const Operand& weights, const Operand& gate, PanelRows part, Scratch scratch,
+                               const Target& target, const Store& store) {
+    auto* staging = scratch.take<float>(size_t{kPieceCols} * kPanelRows / 2);
+    auto* sums = scratch.take<float>(round_up(part.rows, kTileRows) * kPanelRows);
+    auto* gates = scratch.take<float>(round_up(part.rows, kTileRows) * kPanelRows);
+    const bool gated = gate.matrix != nullptr;
+    const auto nothing = [](int, int) {};
+    if (gated) sum_panel(gate, part, gates, staging, nothing, nothing);
+
+    const auto prefetch = [&](int first, int count) HWY_ATTR {
+        for (int row = first; row < first + count; ++row) prefetch_bytes(target(row), kPanelRows * sizeof(float));
+    };
+    const auto finish = [&](int first, int count) HWY_ATTR {
+        for (int row = first; row < first + count; ++row) {
+            float* to = target(row);
+            REPRISE_UNROLL
+            for (int i = 0; i < kPanelRows; i += kLanes) {
+                const Floats sum = hn::Load(df, sums + row * kPanelRows + i);
+                store(row, gated ? hn::Mul(sum, silu(hn::Load(df, gates + row * kPanelRows + i))) : sum, to + i);
+            }
+        }
+    };
+    sum_panel(weights, part, sums, staging, prefetch, finish);
+}
+
+}  // namespace reprise::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
