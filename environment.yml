@@ -20,7 +20,9 @@ dependencies:
   - nlohmann_json=3.12
   - openssl
   - pcre2
+  - prometheus-cpp=1.3
   - shaderc
   - spdlog=1.17
   - tomlplusplus=3
   - xxhash
+  - zlib

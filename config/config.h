@@ -26,13 +26,18 @@ struct Config {
 
     std::string host = "127.0.0.1";
     int port = 8080;
-    std::string api_key;
+    std::vector<std::string> api_keys;
+    bool no_api_key = false;
     std::vector<std::string> allowed_origins;
     std::vector<std::string> allowed_hosts;
     std::string alias;
     std::string chat_template;
     // The [defaults] table as a JSON object, so that the code that checks requests checks these too.
     std::string request_defaults = "{}";
+
+    std::string log_format = "text";
+    int drain_timeout = 20;  // seconds
+    int step_timeout = 120;
 
     int slots = 16;
     int queue = 256;

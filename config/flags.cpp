@@ -33,8 +33,8 @@ void add_flag(CLI::App& command, const Option& option, Settings& settings) {
     const bool is_model = option.name == "model";
     CLI::Option* added = command.add_option_function<std::string>(is_model ? "-m," + flag : flag, note, option.help);
     added->type_name(option.value.placeholder);
-    if (option.value.list) {
-        added->delimiter(',')->join(',');
+    if (option.value.separator != 0) {
+        added->delimiter(option.value.separator)->join(option.value.separator);
     } else {
         added->take_last();
     }

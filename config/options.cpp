@@ -4,6 +4,7 @@
 #include <cctype>
 #include <charconv>
 #include <cstdlib>
+#include <fstream>
 #include <sstream>
 
 namespace reprise {
@@ -59,7 +60,7 @@ OptionValue integers(std::vector<int> Config::* field, int least, int most) {
         for (const std::string& item : split_list(text)) (config.*field).push_back(parse_integer(item, least, most));
         if ((config.*field).empty()) expected("at least one number", text);
     };
-    return {"N,...", store, true};
+    return {"N,...", store, ','};
 }
 
 template <class Field>
@@ -75,23 +76,45 @@ OptionValue word(std::string Config::* field, const std::string& placeholder) {
     return {placeholder, store};
 }
 
-// A key from a file often ends in a newline, which no header can carry.
-OptionValue key(std::string Config::* field) {
-    const auto store = [store_word = word(field, "KEY").store](Config& config, std::string text) {
-        constexpr const char* kSpace = " \t\r\n";
-        text.erase(text.find_last_not_of(kSpace) + 1).erase(0, text.find_first_not_of(kSpace));
-        store_word(config, text);
-    };
-    return {"KEY", store};
+// No shell expands the "~/" in a TOML file or after "--flag=".
+std::string expand_home(const std::string& path) {
+    const char* home = std::getenv("HOME");
+    return home != nullptr && path.starts_with("~/") ? home + path.substr(1) : path;
 }
 
-// No shell expands the "~/" in a TOML file or after "--flag=".
 OptionValue path(std::string Config::* field, const std::string& placeholder) {
     const auto store = [store_word = word(field, placeholder).store](Config& config, const std::string& text) {
-        const char* home = std::getenv("HOME");
-        store_word(config, home != nullptr && text.starts_with("~/") ? home + text.substr(1) : text);
+        store_word(config, expand_home(text));
     };
     return {placeholder, store};
+}
+
+// One on each line. A comma may be part of a key, and splitting there would let half of it in.
+void add_keys(Config& config, std::istream&& lines, bool with_comments) {
+    constexpr const char* kSpace = " \t\r";
+    const size_t before = config.api_keys.size();
+    for (std::string key; std::getline(lines, key);) {
+        if (key.starts_with("\xEF\xBB\xBF")) key.erase(0, 3);  // a byte order mark
+        key.erase(key.find_last_not_of(kSpace) + 1).erase(0, key.find_first_not_of(kSpace));
+        if (!key.empty() && !(with_comments && key.starts_with('#'))) config.api_keys.push_back(key);
+    }
+    if (config.api_keys.size() == before) throw ConfigError("it holds no key");
+}
+
+OptionValue keys() {
+    const auto store = [](Config& config, const std::string& text) {
+        add_keys(config, std::istringstream(text), false);
+    };
+    return {"KEY", store, '\n'};
+}
+
+OptionValue key_file() {
+    const auto store = [](Config& config, const std::string& text) {
+        std::ifstream file(expand_home(text));
+        if (!file) throw ConfigError("cannot read " + text);
+        add_keys(config, std::move(file), true);
+    };
+    return {"FILE", store};
 }
 
 OptionValue choice(std::string Config::* field, const std::vector<std::string>& choices) {
@@ -126,13 +149,14 @@ OptionValue allow_list(std::vector<std::string> Config::* field, const std::stri
             (config.*field).push_back(item);
         }
     };
-    return {placeholder + ",...", store, true};
+    return {placeholder + ",...", store, ','};
 }
 
 std::vector<Option> declare_options() {
     using enum Command;
     constexpr int kMostSlots = 4096;
     constexpr int kMostTokens = 1 << 24;
+    constexpr int kMostSeconds = 86400;
     const Config preset;
     const auto by_default = [](const auto& value) {
         return " Default: " + (std::ostringstream() << value).str() + ".";
@@ -171,7 +195,12 @@ std::vector<Option> declare_options() {
          {kServe},
          integer(&Config::port, 0, 65535),
          "The port to listen on; 0 picks a free one." + by_default(preset.port)},
-        {"api-key", {kServe}, key(&Config::api_key), "Require this key of every request but /health."},
+        {"api-key",
+         {kServe},
+         keys(),
+         "Require this key of clients. Repeat it for more keys, which share no cached prompts."},
+        {"api-key-file", {kServe}, key_file(), "A file with such a key on each line."},
+        {"no-api-key", {kServe}, toggle(&Config::no_api_key), "Listen beyond loopback although there is no key."},
         {"allow-origin",
          {kServe},
          allow_list(&Config::allowed_origins, "ORIGIN", true),
@@ -185,6 +214,18 @@ std::vector<Option> declare_options() {
          {kServe},
          path(&Config::chat_template, "FILE"),
          "A Jinja template to use in place of the model's own."},
+        {"log-format",
+         {kServe},
+         choice(&Config::log_format, {"text", "json"}),
+         "The form of the log's lines." + by_default(preset.log_format)},
+        {"drain-timeout",
+         {kServe},
+         integer(&Config::drain_timeout, 0, kMostSeconds),
+         "Seconds for which open requests may go on after SIGTERM." + by_default(preset.drain_timeout)},
+        {"step-timeout",
+         {kServe},
+         integer(&Config::step_timeout, 1, kMostSeconds),
+         "Seconds after which a step counts as hung, and ends the process." + by_default(preset.step_timeout)},
         {"slots",
          {kServe},
          integer(&Config::slots, 1, kMostSlots),

@@ -14,7 +14,7 @@ namespace reprise {
 struct OptionValue {
     std::string placeholder;                                 // for --help; empty for a flag that takes no value
     std::function<void(Config&, const std::string&)> store;  // throws ConfigError, saying what was expected
-    bool list = false;                                       // items are separated by commas
+    char separator = 0;                                      // between its items, if it is a list
 };
 
 // One option, under the same name as a flag, an environment variable and a TOML key.

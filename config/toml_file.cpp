@@ -20,12 +20,12 @@ std::string to_json(const toml::node& node) {
 }
 
 // The value as it would be typed after its flag.
-std::string flag_text(const toml::node& node, bool list, const std::string& source) {
+std::string flag_text(const toml::node& node, char separator, const std::string& source) {
     if (node.is_string()) return node.as_string()->get();
     if (node.is_number() || node.is_boolean()) return to_json(node);
-    if (!list || !node.is_array()) throw ConfigError(source + ": expected a string or a number");
+    if (separator == 0 || !node.is_array()) throw ConfigError(source + ": expected a string or a number");
     std::string text;
-    for (const toml::node& item : *node.as_array()) text += flag_text(item, false, source) + ",";
+    for (const toml::node& item : *node.as_array()) text += flag_text(item, 0, source) + separator;
     return text;
 }
 
@@ -54,7 +54,7 @@ TomlFile read_toml_file(const std::string& path) {
         if (option == all_options().end() || name == "config") {
             throw ConfigError(source + ": unknown key (keys are the flags' names; request fields go under [defaults])");
         }
-        if (!file.settings.emplace(name, Setting{flag_text(node, option->value.list, source), source}).second) {
+        if (!file.settings.emplace(name, Setting{flag_text(node, option->value.separator, source), source}).second) {
             throw ConfigError(source + ": given twice");
         }
     }

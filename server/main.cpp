@@ -26,7 +26,7 @@ Environment process_environment() {
 }
 
 void run(const Config& config) {
-    start_log("text");
+    start_log(config.log_format);
     for (const std::string& name : config.unknown_variables) spdlog::warn("{} is not an option, and is ignored", name);
     switch (config.command) {
         case Command::kServe: return serve(config);

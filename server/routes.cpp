@@ -6,6 +6,7 @@
 
 #include "server/api/dialect.h"
 #include "server/api/openai.h"
+#include "server/monitoring/log.h"
 
 namespace reprise {
 namespace {
@@ -69,8 +70,11 @@ Call read_call(std::string_view body, Dialect dialect, const ServedModel& model)
 // The request is checked and queued before any header is sent, so that every refusal keeps its status.
 HttpResponse generate(const HttpRequest& request, Dialect dialect, ServedModel& model) {
     Call call = read_call(request.body.text(), dialect, model);
-    auto delivery = std::make_shared<Delivery>(model.start(call.id, std::move(call.prompt), call.options),
-                                               std::move(call.writer), request.check_connection);
+    // No key holds a newline, so no salt can reach another key's prompts. The cache folder keeps only a hash of it.
+    if (!request.api_key.empty()) call.options.cache_salt.insert(0, request.api_key + "\n");
+    auto delivery =
+        std::make_shared<Delivery>(model.start(log_label(call.id, request.id), std::move(call.prompt), call.options),
+                                   std::move(call.writer), request.check_connection);
     // Neither the body nor its copies in the options need wait in the queue.
     request.body.release();
     call.options.template_variables.clear();
@@ -103,11 +107,6 @@ std::vector<Route> make_routes(ServedModel& model) {
         {"POST", "/v1/completions", speaks(read_completion), openai::error_json},
         {"GET", "/v1/models", always(models), openai::error_json},
         {"GET", "/v1/models/*", always(describe(model)), openai::error_json},
-        {.method = "GET",
-         .path = "/health",
-         .handle = always({{"status", "ok"}}),
-         .error_json = openai::error_json,
-         .needs_key = false},
     };
 }
 

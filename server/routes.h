@@ -7,7 +7,7 @@
 
 namespace reprise {
 
-// Every endpoint. The model must outlive them.
+// The endpoints that use the model, which must outlive them.
 std::vector<Route> make_routes(ServedModel& model);
 
 }  // namespace reprise

@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "server/api_error.h"
-#include "server/start_engine.h"
 
 namespace reprise {
 namespace {
@@ -38,14 +37,14 @@ uint64_t random_seed() {
 
 }  // namespace
 
-ServedModel::ServedModel(const Config& config, ModelFile file, ReplyOptions defaults)
+ServedModel::ServedModel(const Config& config, ModelFile file, ReplyOptions defaults, const EngineHooks& hooks)
     : name_(config.alias.empty() ? model_name(config.model) : config.alias),
       vocab_(file.config.vocab),
       defaults_(std::move(defaults)),
       stop_tokens_(file.chat.stop_tokens),
       tokenizer_(std::move(file.tokenizer)) {
     load_template(config, file.chat);
-    engine_ = start_engine(config, file);
+    engine_ = start_engine(config, file, hooks);
 }
 
 void ServedModel::load_template(const Config& config, const ChatSettings& settings) {

@@ -15,6 +15,7 @@
 #include "server/chat/conversation.h"
 #include "server/reply/options.h"
 #include "server/reply/reply.h"
+#include "server/start_engine.h"
 
 namespace reprise {
 
@@ -24,12 +25,13 @@ using Prompt = std::variant<Conversation, std::string, std::vector<Token>>;
 class ServedModel {
 public:
     // `defaults` are the options of a request that names none.
-    ServedModel(const Config& config, ModelFile file, ReplyOptions defaults);
+    ServedModel(const Config& config, ModelFile file, ReplyOptions defaults, const EngineHooks& hooks);
 
     [[nodiscard]] const std::string& name() const { return name_; }
     [[nodiscard]] std::time_t created() const { return created_; }
     [[nodiscard]] int vocab() const { return vocab_; }
     [[nodiscard]] int context() const { return engine_->context(); }
+    [[nodiscard]] const Engine& engine() const { return *engine_; }
     [[nodiscard]] const ReplyOptions& defaults() const { return defaults_; }
     [[nodiscard]] const Tokenizer& tokenizer() const { return tokenizer_; }
 

@@ -5,9 +5,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "engine/load.h"
-#include "server/monitoring/log.h"
-
 namespace reprise {
 namespace {
 
@@ -21,10 +18,10 @@ DraftMode draft_mode(const std::string& name) {
 
 }  // namespace
 
-std::unique_ptr<Engine> start_engine(const Config& config, const ModelFile& file) {
+std::unique_ptr<Engine> start_engine(const Config& config, const ModelFile& file, const EngineHooks& hooks) {
     const DraftMode draft = draft_mode(config.draft);
     const bool draft_head = draft == DraftMode::kAuto || draft == DraftMode::kMtp;
-    LoadedModel model = load_model(file, {.threads = config.threads,
+    LoadedModel model = hooks.load(file, {.threads = config.threads,
                                           .draft_head = draft_head,
                                           .backend = config.backend,
                                           .device = config.device,
@@ -43,10 +40,10 @@ std::unique_ptr<Engine> start_engine(const Config& config, const ModelFile& file
         .model_identity = config.cache_dir.empty() ? "" : weights_identity(file),
         .draft = draft,
         .stop_tokens = file.chat.stop_tokens,
-        .on_request_end = log_request};
+        .on_request_end = hooks.on_request_end};
     auto engine = std::make_unique<Engine>(std::move(model.backend), options);
     spdlog::info("Loaded {} on {}: {} slots, a context of {} tokens", file.config.architecture, model.description,
-                 config.slots, engine->context());
+                 engine->status().slots, engine->context());
     return engine;
 }
 

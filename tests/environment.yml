@@ -9,6 +9,7 @@ dependencies:
   - gguf
   - jinja2
   - openai
+  - prometheus_client
   - pytest
   - llama.cpp=*=cpu*
   - mesa-lavapipe

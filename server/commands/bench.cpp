@@ -1,7 +1,5 @@
 #include "server/commands/bench.h"
 
-#include <spdlog/spdlog.h>
-
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
@@ -87,7 +85,6 @@ void bench(Config config) {
         throw std::runtime_error("--prompts and --tokens must be below the context, " +
                                  std::to_string(bench.context()));
     }
-    spdlog::set_level(spdlog::level::warn);  // no line for each request
 
     bench.median_seconds({1, std::min(longest, 32), 2}, 1);  // warms up
     for (const int length : config.bench_prompts) {

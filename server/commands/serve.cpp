@@ -1,25 +1,36 @@
 #include "server/commands/serve.h"
 
+#include <malloc.h>
 #include <semaphore.h>
 #include <spdlog/spdlog.h>
 
+#include <atomic>
+#include <chrono>
 #include <csignal>
 #include <cstdlib>
+#include <ctime>
+#include <future>
+#include <limits>
 #include <memory>
 #include <utility>
 
+#include "engine/files/quantize_plan.h"
 #include "engine/hub/resolve.h"
 #include "server/api/openai.h"
 #include "server/api/request_options.h"
-#include "server/http/access.h"
 #include "server/http/http_server.h"
+#include "server/monitoring/monitor.h"
 #include "server/routes.h"
 #include "server/served_model.h"
 
 namespace reprise {
 namespace {
 
-sem_t stop_requested;  // posting a semaphore is one of the few things that a signal handler may do
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+std::atomic<int> stop_signal = 0;
+sem_t signalled;  // posting a semaphore is one of the few things that a signal handler may do
 
 // The handler runs once, so the same signal again ends the process on the spot.
 void on_stop_signal(void (*handler)(int)) {
@@ -30,34 +41,103 @@ void on_stop_signal(void (*handler)(int)) {
     sigaction(SIGTERM, &action, nullptr);
 }
 
-std::unique_ptr<ServedModel> load(const Config& config) {
-    ModelFile file = open_model_file(resolve_model(config.model), config.quantize);
-    ReplyOptions defaults;
+// Returns early at a stop signal.
+void pause_for(Monitor::Duration duration) {
+    const auto until =
+        std::chrono::ceil<std::chrono::nanoseconds>(std::chrono::system_clock::now().time_since_epoch() + duration);
+    const timespec time{.tv_sec = until / 1s, .tv_nsec = (until % 1s).count()};
+    sem_timedwait(&signalled, &time);
+}
+
+// Left to itself, glibc raises these after a large request, and then keeps what such requests free, for each thread.
+void return_large_blocks_to_the_system() {
+    constexpr int kLarge = 1 << 20;
+    mallopt(M_MMAP_THRESHOLD, kLarge);
+    mallopt(M_TRIM_THRESHOLD, 2 * kLarge);
+}
+
+ReplyOptions request_defaults(const Config& config, const SamplingParams& sampling, int vocab) {
     try {
-        defaults = read_defaults(config.request_defaults, file.chat.sampling, file.config.vocab);
+        return read_defaults(config.request_defaults, sampling, vocab);
     } catch (const ApiError& error) {
         throw ConfigError(config.config_file + ", [defaults]: " + error.what());
     }
-    return std::make_unique<ServedModel>(config, std::move(file), std::move(defaults));
+}
+
+std::unique_ptr<ServedModel> load(const Config& config, const EngineHooks& hooks) {
+    // What can be checked without the model is checked before a download of gigabytes.
+    request_defaults(config, {}, std::numeric_limits<int>::max());
+    ModelFile file = open_model_file(resolve_model(config.model), config.quantize);
+    ReplyOptions defaults = request_defaults(config, file.chat.sampling, file.config.vocab);
+    return std::make_unique<ServedModel>(config, std::move(file), std::move(defaults), hooks);
+}
+
+// No destructor runs, since the engine's would wait for its thread.
+[[noreturn]] void give_up(const std::string& cause) {
+    spdlog::critical("Exiting: {}", cause);
+    std::_Exit(EXIT_FAILURE);
+}
+
+void check_engine(Monitor& monitor, HttpServer& http) {
+    if (const std::optional<std::string> cause = monitor.check()) {
+        monitor.begin_drain();
+        http.end_requests({Status::kUnavailable, "The engine has failed: " + *cause + ".", {}, "engine_failed"});
+        give_up(*cause);
+    }
+}
+
+// Open requests go on, and the port stays open so that probes and routers see why new ones are refused.
+void drain(Monitor& monitor, HttpServer& http, std::chrono::seconds timeout) {
+    monitor.begin_drain();
+    http.drain();
+    spdlog::info("Draining for at most {} s", timeout.count());
+    const auto deadline = Clock::now() + timeout;
+    for (auto checked = Clock::now(); stop_signal == SIGTERM && http.has_requests() && Clock::now() < deadline;) {
+        pause_for(50ms);
+        if (Clock::now() - checked < monitor.check_interval()) continue;
+        check_engine(monitor, http);
+        checked = Clock::now();
+    }
+}
+
+void serve_until_stopped(const Config& config, const ModelLoader& loader, Monitor& monitor,
+                         std::unique_ptr<ServedModel>& model) {
+    HttpServer http(config, {.routes = monitor.routes(),
+                             .error_json = openai::error_json,
+                             .on_refusal = std::bind_front(&Monitor::note_refusal, &monitor)});
+    model = load(config, {loader, std::bind_front(&Monitor::note_request, &monitor)});
+    return_large_blocks_to_the_system();
+
+    sem_init(&signalled, 0, 0);
+    on_stop_signal([](int signal) {
+        stop_signal = signal;
+        sem_post(&signalled);
+    });
+    http.open(make_routes(*model));
+    monitor.watch(model->engine(), model->name());
+    spdlog::info("Serving {} at {}", model->name(), http.url());
+    while (stop_signal == 0) {
+        check_engine(monitor, http);
+        pause_for(monitor.check_interval());
+    }
+    if (stop_signal == SIGTERM) drain(monitor, http, std::chrono::seconds(config.drain_timeout));
+    monitor.begin_drain();
+    spdlog::info("Stopping");
 }
 
 }  // namespace
 
-void serve(const Config& config) {
+void serve(const Config& config, const ModelLoader& loader) {
     on_stop_signal([](int) { std::_Exit(EXIT_SUCCESS); });  // while loading there is nothing to save
-    std::unique_ptr<ServedModel> model;                     // outlives the connections that use it
-    HttpServer http(config, openai::error_json);
-    model = load(config);
+    Monitor monitor(config);
+    std::unique_ptr<ServedModel> model;  // outlives the connections that use it
+    serve_until_stopped(config, loader, monitor, model);
 
-    sem_init(&stop_requested, 0, 0);
-    on_stop_signal([](int) { sem_post(&stop_requested); });
-    http.open(make_routes(*model));
-    if (config.api_key.empty() && !is_loopback(config.host)) {
-        spdlog::warn("There is no --api-key, so anyone who can reach {} may use this server", config.host);
+    // The engine ends its step, and finishes its writes to the cache folder.
+    const auto stopped = std::async(std::launch::async, [&model] { model.reset(); });
+    if (stopped.wait_for(std::chrono::seconds(config.step_timeout)) == std::future_status::timeout) {
+        give_up("the engine did not stop in " + std::to_string(config.step_timeout) + " s (see --step-timeout)");
     }
-    spdlog::info("Serving {} at {}", model->name(), http.url());
-    while (sem_wait(&stop_requested) != 0) continue;
-    spdlog::info("Stopping");
 }
 
 }  // namespace reprise

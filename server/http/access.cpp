@@ -29,17 +29,24 @@ bool same_secret(std::string_view given, std::string_view secret) {
     return difference == 0;
 }
 
-}  // namespace
-
+// Whether a host name or address, with no port, can only mean this machine.
 bool is_loopback(const std::string& host) {
     in_addr address{};
     if (inet_pton(AF_INET, host.c_str(), &address) == 1) return ntohl(address.s_addr) >> 24 == IN_LOOPBACKNET;
     return host == "::1" || same_name(host, "localhost");
 }
 
+}  // namespace
+
+void check_exposure(const Config& config) {
+    if (!config.api_keys.empty() || config.no_api_key || is_loopback(config.host)) return;
+    throw ConfigError("other machines can reach --host " + config.host +
+                      ": set --api-key, or --no-api-key to let anyone in");
+}
+
 void check_origin_and_host(const Config& config, const std::string& origin, const std::string& host) {
     // With a key a strange name gains nothing, and beyond loopback the names are not ours to know.
-    if (!host.empty() && config.api_key.empty() && is_loopback(config.host)) {
+    if (!host.empty() && config.api_keys.empty() && is_loopback(config.host)) {
         const std::string name = without_port(host);
         if (!is_loopback(name) && !listed(config.allowed_hosts, name) && !listed(config.allowed_hosts, host)) {
             throw ApiError(Status::kForbidden,
@@ -55,12 +62,14 @@ void check_origin_and_host(const Config& config, const std::string& origin, cons
     }
 }
 
-void check_api_key(const Config& config, std::string_view authorization, std::string_view api_key) {
-    if (config.api_key.empty() || same_secret(api_key, config.api_key)) return;
+std::string find_api_key(const Config& config, std::string_view authorization, std::string_view api_key) {
+    if (config.api_keys.empty()) return {};
     constexpr std::string_view kScheme = "Bearer ";
-    if (same_name(authorization.substr(0, kScheme.size()), kScheme) &&
-        same_secret(authorization.substr(kScheme.size()), config.api_key)) {
-        return;
+    const bool has_bearer = same_name(authorization.substr(0, kScheme.size()), kScheme);
+    for (const std::string_view given : {has_bearer ? authorization.substr(kScheme.size()) : "", api_key}) {
+        for (const std::string& key : config.api_keys) {
+            if (same_secret(given, key)) return key;
+        }
     }
     throw ApiError(Status::kUnauthorized, "The API key is missing or wrong. Send it as 'Authorization: Bearer KEY'.",
                    {}, "invalid_api_key");

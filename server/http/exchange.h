@@ -15,6 +15,8 @@ struct HttpRequest {
     RequestBody& body;  // to be released before any long wait
     // Throws ApiError if the client has left or the server is stopping. Valid until the response has been sent.
     std::function<void()> check_connection;
+    std::string id;       // also in the response's X-Request-Id
+    std::string api_key;  // the one that let it in, if the server has any
 };
 
 // Sends bytes at once. Throws ApiError if the client has left.
@@ -33,7 +35,6 @@ struct Route {
     std::function<HttpResponse(const HttpRequest&)> handle;  // may throw ApiError
     std::function<std::string(const ApiError&)> error_json;
     bool needs_key = true;
-    bool needs_model = true;  // so it is refused unless the server is ready
 };
 
 }  // namespace reprise

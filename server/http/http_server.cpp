@@ -2,20 +2,19 @@
 
 // The default backlog of 5 delays a burst of clients by a second.
 #define CPPHTTPLIB_LISTEN_BACKLOG 1024
-// Idle connections wake this often to see whether the server is stopping, and each wake interrupts the model's threads.
-#define CPPHTTPLIB_KEEPALIVE_TIMEOUT_CHECK_INTERVAL_USECOND 250000
 #include <httplib.h>
 #include <sys/resource.h>
 
 #include <algorithm>
 #include <atomic>
+#include <cctype>
 #include <cerrno>
-#include <condition_variable>
-#include <mutex>
+#include <random>
 #include <system_error>
 #include <thread>
 
 #include "server/http/access.h"
+#include "server/http/connections.h"
 
 namespace reprise {
 namespace {
@@ -30,38 +29,64 @@ constexpr size_t kMaxBodyBytes = size_t{32} << 20;
 constexpr size_t kMaxDiscardedBytes = size_t{256} << 20;
 // Beyond slots and queue: for idle connections, refusals and /health.
 constexpr int kSpareConnections = 1024;
+// Requests look for the end several times a second.
+constexpr auto kTimeToHearTheEnd = 2s;
+constexpr const char* kRequestId = "X-Request-Id";
 
-// httplib's own pool either keeps every thread alive, or grows too late for a burst of clients.
-class ThreadPerConnection final : public httplib::TaskQueue {
+class ConnectionStream final : public httplib::Stream {
 public:
-    explicit ThreadPerConnection(int limit) : limit_(limit) {}
+    explicit ConnectionStream(Connection& connection) : connection_(connection) {}
 
-    bool enqueue(std::function<void()> serve) override {
-        const std::scoped_lock lock(mutex_);
-        if (running_ == limit_) return false;
-        try {
-            std::thread([this, serve = std::move(serve)] {
-                serve();
-                const std::scoped_lock ending(mutex_);
-                if (--running_ == 0) idle_.notify_one();
-            }).detach();
-        } catch (const std::system_error&) {
-            return false;  // the system has no thread to give
-        }
-        ++running_;
-        return true;
-    }
+    ssize_t read(char* bytes, size_t size) override { return connection_.read({bytes, size}); }
+    ssize_t write(const char* bytes, size_t size) override { return connection_.write({bytes, size}); }
+    [[nodiscard]] bool is_readable() const override { return connection_.has_buffered(); }
+    [[nodiscard]] socket_t socket() const override { return connection_.socket(); }
 
-    void shutdown() override {
-        std::unique_lock lock(mutex_);
-        idle_.wait(lock, [this] { return running_ == 0; });
+    // Reads and writes do their own waiting, and the rest serves only httplib's client.
+    [[nodiscard]] bool wait_readable() const override { return true; }
+    [[nodiscard]] bool wait_writable() const override { return true; }
+    void get_remote_ip_and_port(std::string& /*ip*/, int& /*port*/) const override {}
+    void get_local_ip_and_port(std::string& /*ip*/, int& /*port*/) const override {}
+    [[nodiscard]] time_t duration() const override { return 0; }
+
+private:
+    Connection& connection_;
+};
+
+// httplib accepts sockets and speaks HTTP. Threads and waits are left to Connections: httplib's own pool grows too late
+// for a burst of clients, and lets slow ones hold every thread.
+class Acceptor final : public httplib::Server {
+public:
+    explicit Acceptor(Connections& connections) : connections_(connections) {
+        new_task_queue = [] { return new AtOnce; };
     }
 
 private:
-    const int limit_;
-    int running_ = 0;
-    std::mutex mutex_;
-    std::condition_variable idle_;
+    struct AtOnce final : httplib::TaskQueue {
+        bool enqueue(std::function<void()> task) override {
+            task();
+            return true;
+        }
+        void shutdown() override {}
+    };
+
+    bool process_and_close_socket(socket_t socket) override {
+        connections_.serve(socket, [this](Connection& connection) { converse(connection); });
+        return true;
+    }
+
+    void converse(Connection& connection) {
+        ConnectionStream stream(connection);
+        for (bool closed = false; !closed && connection.await_request();) {
+            const auto begin_body = [&](Request& /*request*/) { connection.begin_body(); };
+            if (!process_request(stream, {}, 0, {}, 0, false, closed, begin_body)) return;
+            // After headers that could not be read, nobody knows where the next request begins.
+            closed = closed || !connection.in_request();
+        }
+        connection.linger();
+    }
+
+    Connections& connections_;
 };
 
 // The usual soft limit of 1,024 open files is below the limit on connections.
@@ -80,9 +105,27 @@ ApiError too_large() {
     return {Status::kTooLarge, "The request body is over " + std::to_string(kMaxBodyBytes >> 20) + " MiB."};
 }
 
+// The client's own, if it is plain enough for a log.
+std::string choose_request_id(const Request& request) {
+    std::string id = request.get_header_value(kRequestId);
+    const auto plain = [](unsigned char c) {
+        return std::isalnum(c) != 0 || std::string_view("-_.:=/+").find(static_cast<char>(c)) != std::string_view::npos;
+    };
+    if (!id.empty() && id.size() <= 128 && std::ranges::all_of(id, plain)) return id;
+    std::mt19937_64 random(std::random_device{}() ^ std::chrono::system_clock::now().time_since_epoch().count());
+    id = "req_";
+    std::generate_n(std::back_inserter(id), 16, [&] { return "0123456789abcdef"[random() % 16]; });
+    return id;
+}
+
+std::string request_id(const Request& request, Response& response) {
+    if (!response.has_header(kRequestId)) response.set_header(kRequestId, choose_request_id(request));
+    return response.get_header_value(kRequestId);
+}
+
 // Reading the body ourselves keeps httplib from taking what `curl -d` sends for a form, which it limits to 8 KiB.
 void read_body(const Request& request, const Response& response, const httplib::ContentReader& reader,
-               RequestBody& body) {
+               RequestBody& body, Connections& connections) {
     if (request.is_multipart_form_data()) throw ApiError(Status::kBadRequest, "The body must be JSON, not a form.");
     size_t size = 0;
     bool kept = true;
@@ -94,7 +137,9 @@ void read_body(const Request& request, const Response& response, const httplib::
     });
     if (size > kMaxBodyBytes || response.status == static_cast<int>(Status::kTooLarge)) throw too_large();
     if (!whole) throw ApiError(Status::kBadRequest, "The request body is cut short, or in an unknown encoding.");
-    if (!kept) throw ApiError(Status::kTooManyRequests, "Too many large requests are arriving. Try again shortly.");
+    if (kept) return;
+    connections.drop_slow_uploads();
+    throw ApiError(Status::kTooManyRequests, "Too many large requests are arriving. Try again shortly.");
 }
 
 void send_events(const Request& request, Response& response, std::function<void(const Send&)> stream) {
@@ -125,15 +170,25 @@ void answer_preflight(const Request& request, Response& response) {
     response.set_header("Access-Control-Max-Age", "600");
 }
 
+const Route* find_in(const std::vector<Route>& routes, std::string_view path) {
+    const auto found = std::ranges::find_if(routes, [&](const Route& route) {
+        const std::string_view pattern = route.path;
+        return pattern.ends_with('*') ? path.starts_with(pattern.substr(0, pattern.size() - 1)) : path == pattern;
+    });
+    return found == routes.end() ? nullptr : &*found;
+}
+
 }  // namespace
 
 class HttpServer::Listener {
 public:
-    Listener(const Config& config, std::function<std::string(const ApiError&)> error_json)
-        : config_(config), error_json_(std::move(error_json)) {
-        // httplib percent-decodes every header, so that is the form in which the key arrives.
-        if (std::string key = httplib::decode_path_component(config.api_key); !key.empty())
-            config_.api_key = std::move(key);
+    Listener(const Config& config, HttpOptions options)
+        : config_(config), options_(std::move(options)), connections_(config.slots + config.queue + kSpareConnections) {
+        check_exposure(config);
+        // httplib percent-decodes every header, so that is the form in which a key arrives.
+        for (std::string& key : config_.api_keys) {
+            if (std::string decoded = httplib::decode_path_component(key); !decoded.empty()) key = std::move(decoded);
+        }
         raise_open_file_limit();
         set_options();
         set_handlers();
@@ -143,14 +198,29 @@ public:
     }
 
     ~Listener() {
-        stopping_ = true;
+        end_requests(shutting_down());
         server_.stop();
+        thread_.join();
+        connections_.close();
     }
 
     void open(std::vector<Route> routes) {
-        routes_ = std::move(routes);
-        ready_ = true;
+        model_routes_ = std::move(routes);
+        open_ = true;
     }
+
+    void drain() { draining_ = true; }
+
+    void end_requests(const ApiError& error) {
+        if (ending_) return;
+        drain();
+        last_error_ = error;
+        ending_ = true;
+        const auto deadline = std::chrono::steady_clock::now() + kTimeToHearTheEnd;
+        while (has_requests() && std::chrono::steady_clock::now() < deadline) std::this_thread::sleep_for(10ms);
+    }
+
+    [[nodiscard]] bool has_requests() const { return connections_.has_requests(); }
 
     [[nodiscard]] std::string address() const {
         const bool ipv6 = config_.host.find(':') != std::string::npos;
@@ -159,23 +229,18 @@ public:
 
 private:
     void set_options() {
-        server_.new_task_queue = [this] {
-            return new ThreadPerConnection(config_.slots + config_.queue + kSpareConnections);
-        };
         // The default, SO_REUSEPORT, would let a second server share the port unnoticed.
         server_.set_socket_options(
             [](socket_t socket) { httplib::set_socket_opt(socket, SOL_SOCKET, SO_REUSEADDR, 1); });
         server_.set_tcp_nodelay(true);
         server_.set_payload_max_length(kMaxDiscardedBytes);
-        server_.set_read_timeout(10s);
-        server_.set_write_timeout(30s);
-        // Longer than clients and load balancers keep theirs, so that none sends into a connection as it closes.
-        server_.set_keep_alive_timeout(75s);
-        server_.set_keep_alive_max_count(10000);
+        server_.set_keep_alive_timeout(Connection::kIdleTime);  // only for the Keep-Alive header
+        server_.set_keep_alive_max_count(INT32_MAX);
     }
 
     void set_handlers() {
         server_.set_pre_routing_handler([this](const Request& request, Response& response) {
+            request_id(request, response);
             admit_origin(request, response);
             if (request.method == "OPTIONS") {
                 answer_preflight(request, response);
@@ -189,7 +254,7 @@ private:
         });
         server_.Post(".*", [this](const Request& request, Response& response, const httplib::ContentReader& reader) {
             RequestBody body(body_bytes_);
-            read_body(request, response, reader, body);
+            read_body(request, response, reader, body, connections_);
             respond(request, response, body);
         });
         server_.set_exception_handler([this](const Request& request, Response& response, const std::exception_ptr& e) {
@@ -197,6 +262,8 @@ private:
                 std::rethrow_exception(e);
             } catch (const ApiError& error) {
                 refuse(request, response, error);
+            } catch (const std::bad_alloc&) {
+                refuse(request, response, {Status::kUnavailable, "The server is out of memory.", {}, "out_of_memory"});
             } catch (const std::exception& error) {
                 refuse(request, response, {Status::kInternalError, error.what()});
             }
@@ -224,12 +291,12 @@ private:
     }
 
     [[nodiscard]] const Route* find_route(std::string_view path) const {
-        if (!ready_) return nullptr;
-        const auto found = std::ranges::find_if(routes_, [&](const Route& route) {
-            const std::string_view pattern = route.path;
-            return pattern.ends_with('*') ? path.starts_with(pattern.substr(0, pattern.size() - 1)) : path == pattern;
-        });
-        return found == routes_.end() ? nullptr : &*found;
+        const Route* route = find_in(options_.routes, path);
+        return route == nullptr && open_ ? find_in(model_routes_, path) : route;
+    }
+
+    [[nodiscard]] std::string key_of(const Request& request) const {
+        return find_api_key(config_, request.get_header_value("Authorization"), request.get_header_value("X-Api-Key"));
     }
 
     void admit_origin(const Request& request, Response& response) const {
@@ -237,30 +304,34 @@ private:
         check_origin_and_host(config_, origin, request.get_header_value("Host"));
         if (origin.empty()) return;
         response.set_header("Access-Control-Allow-Origin", origin);
-        response.set_header("Access-Control-Expose-Headers", "Retry-After");
+        response.set_header("Access-Control-Expose-Headers", "Retry-After, X-Request-Id");
         response.set_header("Vary", "Origin");
     }
 
     // Refuses all that can be refused before the body is read.
     void admit_to_route(const Request& request) const {
-        if (!ready_) throw ApiError(Status::kUnavailable, "The model is still loading.", {}, "model_loading");
+        const bool loading = !open_;
         const Route* route = find_route(request.path);
+        if (route == nullptr && loading) throw still_loading();
         if (route == nullptr) throw ApiError(Status::kNotFound, "There is no endpoint " + request.path + ".");
-        if (route->needs_key) {
-            check_api_key(config_, request.get_header_value("Authorization"), request.get_header_value("X-Api-Key"));
-        }
+        if (route->needs_key) std::ignore = key_of(request);
         if (route->method != (request.method == "HEAD" ? "GET" : request.method)) {
             throw ApiError(Status::kMethodNotAllowed, request.path + " takes " + route->method + " requests.");
         }
+        if (request.method == "POST" && draining_) throw shutting_down();
         if (request.get_header_value_u64("Content-Length") > kMaxBodyBytes) throw too_large();
     }
 
     void respond(const Request& request, Response& response, RequestBody& body) const {
         const auto check_connection = [this, closed = request.is_connection_closed] {
-            if (stopping_) throw ApiError(Status::kUnavailable, "The server is shutting down.");
+            if (ending_) throw ApiError(last_error_);
             if (closed()) throw client_left();
         };
-        HttpResponse reply = find_route(request.path)->handle({body, check_connection});
+        const Route& route = *find_route(request.path);
+        HttpResponse reply = route.handle({.body = body,
+                                           .check_connection = check_connection,
+                                           .id = request_id(request, response),
+                                           .api_key = route.needs_key ? key_of(request) : ""});
         response.status = static_cast<int>(Status::kOk);  // or httplib would cut the reply to a Range header
         for (const auto& [name, value] : reply.headers) response.set_header(name, value);
         if (reply.stream) {
@@ -273,7 +344,8 @@ private:
     void refuse(const Request& request, Response& response, const ApiError& error) const {
         const Route* route = find_route(request.path);
         response.status = static_cast<int>(error.status);
-        response.set_content(route != nullptr ? route->error_json(error) : error_json_(error), "application/json");
+        response.set_content((route != nullptr ? route->error_json : options_.error_json)(error), "application/json");
+        options_.on_refusal({request_id(request, response), route != nullptr ? route->path : "none", error});
         switch (error.status) {
             case Status::kUnauthorized: response.set_header("WWW-Authenticate", "Bearer"); break;
             case Status::kTooManyRequests:
@@ -283,22 +355,45 @@ private:
     }
 
     Config config_;  // with the port that was really bound
-    std::function<std::string(const ApiError&)> error_json_;
-    std::vector<Route> routes_;  // fixed once ready_ is set
-    std::atomic<bool> ready_ = false;
-    std::atomic<bool> stopping_ = false;
+    HttpOptions options_;
+    std::vector<Route> model_routes_;        // fixed once open_ is set
+    ApiError last_error_ = shutting_down();  // fixed once ending_ is set
+    std::atomic<bool> open_ = false;
+    std::atomic<bool> draining_ = false;
+    std::atomic<bool> ending_ = false;
     std::atomic<size_t> body_bytes_ = 0;
-    httplib::Server server_;
+    Connections connections_;
+    Acceptor server_{connections_};
     std::jthread thread_;
 };
 
-HttpServer::HttpServer(const Config& config, std::function<std::string(const ApiError&)> error_json)
-    : listener_(std::make_unique<Listener>(config, std::move(error_json))) {}
+ApiError still_loading() {
+    return {Status::kUnavailable, "The model is still loading.", {}, "model_loading"};
+}
+
+ApiError shutting_down() {
+    return {Status::kUnavailable, "The server is shutting down.", {}, "shutting_down"};
+}
+
+HttpServer::HttpServer(const Config& config, HttpOptions options)
+    : listener_(std::make_unique<Listener>(config, std::move(options))) {}
 
 HttpServer::~HttpServer() = default;
 
 void HttpServer::open(std::vector<Route> routes) {
     listener_->open(std::move(routes));
+}
+
+void HttpServer::drain() {
+    listener_->drain();
+}
+
+void HttpServer::end_requests(const ApiError& error) {
+    listener_->end_requests(error);
+}
+
+bool HttpServer::has_requests() const {
+    return listener_->has_requests();
 }
 
 std::string HttpServer::url() const {

@@ -10,6 +10,8 @@ namespace reprise {
 // A request's body, which counts against a limit on all the bodies that the server holds at once.
 class RequestBody {
 public:
+    static constexpr size_t kSmall = size_t{256} << 10;
+
     // `all_bytes` is shared by every connection.
     explicit RequestBody(std::atomic<size_t>& all_bytes) : all_bytes_(all_bytes) {}
     ~RequestBody() { release(); }
@@ -31,7 +33,6 @@ public:
 
 private:
     static constexpr size_t kMostTogether = size_t{128} << 20;
-    static constexpr size_t kSmall = size_t{256} << 10;
 
     std::atomic<size_t>& all_bytes_;
     std::string text_;

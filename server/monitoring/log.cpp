@@ -14,6 +14,7 @@ namespace {
 
 // Exists only for JSON logs. Its messages are JSON objects, whose members join the line's own.
 constexpr const char* kFieldLogger = "fields";
+constexpr std::string_view kBetweenIds = " request_id=";
 
 class JsonLines final : public spdlog::formatter {
 public:
@@ -49,11 +50,17 @@ void start_log(std::string_view format) {
     }
 }
 
+std::string log_label(const std::string& reply_id, const std::string& request_id) {
+    return reply_id + std::string(kBetweenIds) + request_id;
+}
+
 void log_request(const RequestSummary& request) {
     const auto ms = [](double seconds) { return std::llround(seconds * 1000); };
+    const size_t between = request.id.find(kBetweenIds);
     log_fields(
         {{"message", "request"},
-         {"id", request.id},
+         {"id", request.id.substr(0, between)},
+         {"request_id", between == std::string::npos ? "" : request.id.substr(between + kBetweenIds.size())},
          {"prompt", request.prompt_tokens},
          {"matched", request.matched},
          {"restored", request.restored},

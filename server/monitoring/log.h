@@ -11,6 +11,8 @@ namespace reprise {
 // `format` is text or json.
 void start_log(std::string_view format);
 
+// The engine knows a request by one string. This one gives `log_request` both of its ids.
+std::string log_label(const std::string& reply_id, const std::string& request_id);
 void log_request(const RequestSummary& request);
 // A request that was answered with an error status.
 void log_refusal(const std::string& request_id, const std::string& route, int status, const std::string& code);

@@ -45,6 +45,16 @@ TEST_CASE("a model is all that must be named") {
     CHECK(pull.model == "owner/name:Q8_0");
 }
 
+TEST_CASE("keys are separated by lines, never by commas") {
+    const Arguments keys = {"a,b", "c d"};
+    CHECK(serve_with({"--api-key", "a,b", "--api-key", "c d"}).api_keys == keys);
+    CHECK(serve_with({}, {{"REPRISE_API_KEY", "a,b\r\n c d\n"}}).api_keys == keys);
+    CHECK(serve_with_file("api-key = ['a,b', 'c d']").api_keys == keys);
+    CHECK_THROWS_WITH(serve_with_file("api-key = []"), ContainsSubstring("no key"));
+    CHECK_THROWS_WITH(serve_with({"--api-key-file", "/dev/null"}), ContainsSubstring("no key"));
+    CHECK_THROWS_WITH(serve_with({"--api-key-file", "/absent"}), ContainsSubstring("cannot read"));
+}
+
 TEST_CASE("a flag beats a variable, which beats the file") {
     const TomlOnDisk file("port = 1\nslots = 1\nqueue = 1\nallow_origin = ['http://file']\n");
     const Environment environment = {{"REPRISE_CONFIG", file.path},

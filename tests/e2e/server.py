@@ -1,6 +1,7 @@
 """Starts the real server for a test."""
 
 import contextlib
+import http.client
 import json
 import os
 import platform
@@ -15,6 +16,7 @@ from functools import cached_property
 from pathlib import Path
 
 import openai
+from prometheus_client.parser import text_string_to_metric_families
 
 REPRISE = Path(__file__).parents[2] / "build" / "reprise"
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -30,7 +32,7 @@ class Server:
     def __init__(self, process, log_path):
         self.process = process
         self.log_path = log_path
-        self.url = self.wait_for_log(r"Serving .* at (http://\S+)")[1]
+        self.url = self.wait_for_log(r"Serving .* at (http://\S+:\d+)")[1]
 
     def log(self):
         return self.log_path.read_text(errors="replace")
@@ -42,6 +44,21 @@ class Server:
             assert time.monotonic() < deadline, f"no {pattern!r} in the log:\n{self.log()}"
             time.sleep(0.02)
         return match
+
+    def connect(self):
+        return http.client.HTTPConnection(self.url.removeprefix("http://"), timeout=60)
+
+    def metrics(self):
+        """Each sample by its name, followed by the values of its labels other than the model's name."""
+        with self.open("/metrics") as response:
+            families = text_string_to_metric_families(response.read().decode())
+        return {
+            " ".join(
+                [sample.name, *(value for label, value in sample.labels.items() if label != "model_name")]
+            ): sample.value
+            for family in families
+            for sample in family.samples
+        }
 
     @cached_property
     def client(self):
@@ -74,6 +91,15 @@ class Server:
             return response.status, reply["error"]
 
 
+def eventually(condition, seconds=60):
+    """Returns the first true value of `condition()`."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never came true"
+        time.sleep(0.02)
+    return value
+
+
 def environment(extra=None):
     """With TEST_DEVICE=vulkan, programs run on lavapipe."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("REPRISE_")}
@@ -87,9 +113,9 @@ def run_reprise(*arguments):
 
 
 @contextlib.contextmanager
-def serve(model, *flags, env=None):
+def serve(model, *flags, env=None, program=REPRISE):
     """Runs `reprise serve` on a free port, with `env` added to the environment, and stops it with SIGTERM."""
-    command = [REPRISE, "serve", "-m", model, "--port", 0, *flags]
+    command = [program, "serve", "-m", model, "--port", 0, *flags]
     with tempfile.NamedTemporaryFile() as log:
         process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, env=environment(env))
         try:

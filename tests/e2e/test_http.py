@@ -1,13 +1,13 @@
 """The guards and limits in front of the API."""
 
-import http.client
 import json
+import re
 import socket
 
 import openai
 import pytest
 
-from server import serve
+from server import run_reprise, serve
 
 COMPLETIONS = "/v1/completions"
 REQUEST = {"prompt": "hi", "max_tokens": 1}
@@ -46,7 +46,7 @@ def test_a_large_body_is_json_whatever_its_content_type(tiny_server):
 
 
 def test_a_body_past_the_limit_is_refused_unread(tiny_server):
-    connection = http.client.HTTPConnection(tiny_server.url.removeprefix("http://"))
+    connection = tiny_server.connect()
     connection.request("POST", COMPLETIONS, headers={"Content-Length": str(33 << 20)})
     response = connection.getresponse()
     assert response.status == 413 and "32 MiB" in json.load(response)["error"]["message"]
@@ -55,14 +55,14 @@ def test_a_body_past_the_limit_is_refused_unread(tiny_server):
 def test_a_client_that_sends_all_before_it_listens_hears_the_refusal(tiny_server):
     piece = b" " * (1 << 20)
     for body in piece * 60, iter([piece] * 60):  # with a length, and in chunks
-        connection = http.client.HTTPConnection(tiny_server.url.removeprefix("http://"))
+        connection = tiny_server.connect()
         connection.request("POST", COMPLETIONS, body)
         assert connection.getresponse().status == 413
 
 
 def test_large_bodies_share_a_limit_that_spares_small_ones(tiny_server):
     body = json.dumps(REQUEST).encode().ljust(30 << 20)
-    connections = [http.client.HTTPConnection(tiny_server.url.removeprefix("http://")) for _ in range(6)]
+    connections = [tiny_server.connect() for _ in range(6)]
     for connection in connections:
         connection.request("POST", COMPLETIONS, body[:-1], {"Content-Length": str(len(body))})
     assert tiny_server.post(COMPLETIONS, REQUEST)["choices"]
@@ -111,9 +111,11 @@ def test_allowed_pages_and_names_get_in(tiny_model):
         assert server.refusal("/health", None, {"Origin": "https://page.example.net"})[0] == 403
 
 
-def test_the_key_guards_all_but_health(tiny_model):
+def test_the_key_guards_all_but_probes(tiny_model):
     with serve(tiny_model, env={"REPRISE_API_KEY": "sesame"}) as server:
-        assert server.open("/health", None, {"Host": "any.example"}).status == 200
+        for path in "/health", "/live", "/metrics":
+            assert server.open(path, None, {"Host": "10.1.2.3:8080"}).status == 200
+        assert server.refusal("/status")[0] == 401
         assert server.refusal(COMPLETIONS, REQUEST)[0] == 401
         for wrong in "sesam", "sesamesesame", "Sesame":
             with pytest.raises(openai.AuthenticationError):
@@ -127,3 +129,45 @@ def test_a_key_may_hold_percent_signs_and_come_from_a_file(tiny_model):
     with serve(tiny_model, env={"REPRISE_API_KEY": "a%41+b%\r\n"}) as server:
         assert server.client.with_options(api_key="a%41+b%").models.list().data
         assert server.refusal("/v1/models")[0] == 401
+
+
+def test_listening_beyond_loopback_needs_a_key_or_a_flag(tmp_path):
+    for host in "0.0.0.0", "::", "192.0.2.1":
+        result = run_reprise("serve", "-m", tmp_path / "absent.gguf", "--host", host, "--port", 0)
+        assert result.returncode == 1 and "--api-key" in result.stderr and "--no-api-key" in result.stderr
+    for flags in ["--no-api-key"], ["--api-key", "sesame"]:  # it gets as far as the model
+        assert (
+            "absent.gguf"
+            in run_reprise("serve", "-m", tmp_path / "absent.gguf", "--host", "0.0.0.0", "--port", 0, *flags).stderr
+        )
+
+
+def test_keys_share_no_cached_prompts_in_memory_or_on_disk(tiny_model, tmp_path):
+    def cached(key, header="Authorization", salt=""):
+        body = {"prompt": list(range(200)), "max_tokens": 1, "cache_salt": salt}
+        with server.open(COMPLETIONS, body, {header: f"Bearer {key}" if header == "Authorization" else key}) as reply:
+            return json.load(reply)["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+    folder = ["--cache-dir", tmp_path / "cache"]
+    with serve(tiny_model, *folder) as server:
+        assert cached("ignored") == 0
+    with serve(tiny_model, *folder, "--api-key", "first-secret", "--api-key", "first") as server:
+        assert cached("first-secret") == 0
+        assert cached("first-secret", "X-Api-Key") == 199
+        assert cached("first", salt="-secret") == cached("first") == 0
+    (tmp_path / "keys").write_text("# the team\nnewcomer\n\nfirst-secret\r\n")
+    with serve(tiny_model, *folder, "--api-key-file", tmp_path / "keys") as server:
+        assert cached("newcomer") == 0
+        assert cached("first-secret") > 128
+        assert server.refusal(COMPLETIONS, REQUEST, {"X-Api-Key": "# the team"})[0] == 401
+    with serve(tiny_model, *folder) as server:
+        assert cached("ignored") > 128
+    assert not any(b"secret" in file.read_bytes() for file in (tmp_path / "cache").iterdir())
+
+
+def test_requests_sent_together_are_answered_in_turn(tiny_server):
+    connection = tiny_server.connect()
+    connection.send(
+        b"GET /live HTTP/1.1\r\n\r\n" * 2 + b"GET /live HTTP/1.1\r\nbad header\r\nGET /live HTTP/1.1\r\n\r\n"
+    )
+    assert re.findall(rb"HTTP/1.1 (\d+)", connection.sock.makefile("rb").read()) == [b"200", b"200", b"400"]

@@ -1,6 +1,5 @@
 """The server among many clients, and from its start to its end."""
 
-import http.client
 import json
 import random
 import re
@@ -29,7 +28,7 @@ def long_model(tmp_path_factory):
 
 def send(server, body):
     """Returns the connection without waiting for the response."""
-    connection = http.client.HTTPConnection(server.url.removeprefix("http://"), timeout=60)
+    connection = server.connect()
     connection.request("POST", COMPLETIONS, json.dumps(body))
     return connection
 
@@ -87,7 +86,7 @@ def test_a_stop_string_is_logged_as_a_stop(long_model):
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
 def test_a_silent_stream_gets_heartbeats_and_a_signal_ends_it_cleanly(long_model, stop):
-    with serve(long_model, "--threads", 1) as server:
+    with serve(long_model, "--threads", 1, "--drain-timeout", 1) as server:
         whole = send(server, LONG_REPLY)
         stream = send(server, LONG_PROMPT | {"stream": True}).getresponse()
         assert stream.readline() == b": keep-alive\n"
