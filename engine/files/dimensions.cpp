@@ -33,7 +33,7 @@ std::vector<bool> recurrent_layers_by_interval(int layers, int interval) {
 
 void check_consistent(const ModelConfig& config) {
     const AttentionShape& attention = config.attention;
-    if (attention.heads % attention.kv_heads != 0) {
+    if (attention.heads != 0 && attention.heads % attention.kv_heads != 0) {
         fail("{} attention heads cannot share {} key-value heads evenly", attention.heads, attention.kv_heads);
     }
     if (std::cmp_greater(2 * attention.rope_frequencies.size(), attention.head_size)) {
@@ -46,6 +46,14 @@ void check_consistent(const ModelConfig& config) {
     const DeltaShape& delta = config.delta;
     if (delta.key_heads != 0 && delta.value_heads % delta.key_heads != 0) {
         fail("{} recurrent value heads cannot share {} key heads evenly", delta.value_heads, delta.key_heads);
+    }
+    const ExpertShape& experts = config.experts;
+    if (experts.used > experts.count) fail("each token uses {} experts, of only {}", experts.used, experts.count);
+    if (const int most = std::max(experts.width, config.width); !std::in_range<int>(int64_t{experts.count} * most)) {
+        fail("{} experts of {} rows are too many", experts.count, most);
+    }
+    if (config.rwkv.head_size != 0 && config.width % config.rwkv.head_size != 0) {
+        fail("a width of {} is no whole number of heads of {}", config.width, config.rwkv.head_size);
     }
     if (std::cmp_not_equal(config.recurrent_layers.size(), config.layers)) {
         fail("the model has {} layers, but lists the kinds of {}", config.layers, config.recurrent_layers.size());

@@ -32,7 +32,7 @@ Names head_norms(Transform norm) {
             {"attn_k_norm.weight", "self_attn.k_norm.weight", norm}};
 }
 
-std::vector<Family> make_families() {
+std::vector<Family> attention_families() {
     using enum Transform;
     const Names attention = {
         {"attn_q.weight", "self_attn.q_proj.weight"},
@@ -45,12 +45,34 @@ std::vector<Family> make_families() {
         {"ffn_up.weight", "mlp.up_proj.weight"},
         {"ffn_down.weight", "mlp.down_proj.weight"},
     };
+    const Names experts = {
+        {"ffn_gate_inp.weight", "mlp.gate.weight"},
+        {"ffn_gate_exps.weight", "mlp.experts.gate_proj.weight"},
+        {"ffn_up_exps.weight", "mlp.experts.up_proj.weight"},
+        {"ffn_down_exps.weight", "mlp.experts.down_proj.weight"},
+        {"ffn_gate_up_exps.weight", "mlp.experts.gate_up_proj"},
+        {"ffn_down_exps.weight", "mlp.experts.down_proj"},
+        {"ffn_gate_inp_shexp.weight", "mlp.shared_expert_gate.weight"},
+        {"ffn_gate_shexp.weight", "mlp.shared_expert.gate_proj.weight"},
+        {"ffn_up_shexp.weight", "mlp.shared_expert.up_proj.weight"},
+        {"ffn_down_shexp.weight", "mlp.shared_expert.down_proj.weight"},
+    };
     const Names delta = {
-        {"attn_qkv.weight", "linear_attn.in_proj_qkv.weight"}, {"attn_gate.weight", "linear_attn.in_proj_z.weight"},
-        {"ssm_alpha.weight", "linear_attn.in_proj_a.weight"},  {"ssm_beta.weight", "linear_attn.in_proj_b.weight"},
-        {"ssm_a", "linear_attn.A_log", kNegatedExp},           {"ssm_dt.bias", "linear_attn.dt_bias"},
-        {"ssm_conv1d.weight", "linear_attn.conv1d.weight"},    {"ssm_norm.weight", "linear_attn.norm.weight"},
+        {"ssm_a", "linear_attn.A_log", kNegatedExp},        {"ssm_dt.bias", "linear_attn.dt_bias"},
+        {"ssm_conv1d.weight", "linear_attn.conv1d.weight"}, {"ssm_norm.weight", "linear_attn.norm.weight"},
         {"ssm_out.weight", "linear_attn.out_proj.weight"},
+    };
+    const Names delta_inputs = {
+        {"attn_qkv.weight", "linear_attn.in_proj_qkv.weight"},
+        {"attn_gate.weight", "linear_attn.in_proj_z.weight"},
+        {"ssm_alpha.weight", "linear_attn.in_proj_a.weight"},
+        {"ssm_beta.weight", "linear_attn.in_proj_b.weight"},
+    };
+    const Names fused_delta_inputs = {
+        {"ssm_in.weight", "linear_attn.in_proj_qkvz.weight"},
+        {"ssm_ba.weight", "linear_attn.in_proj_ba.weight"},
+        {"attn_qkv.weight", ""},
+        {"attn_gate.weight", ""},
     };
     const Names draft = {
         {"nextn.eh_proj.weight", "fc.weight"},
@@ -61,16 +83,31 @@ std::vector<Family> make_families() {
         {"nextn.shared_head_head.weight", "shared_head.head.weight"},
     };
     const Names plain_layer = join({layer_norms("ffn_norm.weight", kNone), attention, ffn});
+    const Names hybrid_layer =
+        join({layer_norms("post_attention_norm.weight", kAddOne), attention, head_norms(kAddOne), delta});
+    const auto hybrid = [&](Family family) {
+        family.model_tensors = model_tensors(kAddOne);
+        family.layer_tensors = join({hybrid_layer, family.layer_tensors, family.has_experts ? experts : ffn});
+        family.draft_tensors = draft;
+        family.mixers = Mixers::kDeltaAndAttention;
+        family.default_head_size = 256;
+        family.default_rotary_share = 0.25;
+        return family;
+    };
     return {
-        {.architecture = "qwen35",
-         .model_types = {"qwen3_5", "qwen3_5_text"},
-         .model_tensors = model_tensors(kAddOne),
-         .layer_tensors =
-             join({layer_norms("post_attention_norm.weight", kAddOne), attention, head_norms(kAddOne), delta, ffn}),
-         .draft_tensors = draft,
-         .hybrid = true,
-         .default_head_size = 256,
-         .default_rotary_share = 0.25},
+        hybrid({.architecture = "qwen35",
+                .model_types = {"qwen3_5", "qwen3_5_text"},
+                .layer_tensors = delta_inputs,
+                .gguf_head_order = HeadOrder::kTiled}),
+        hybrid({.architecture = "qwen35moe",
+                .model_types = {"qwen3_5_moe", "qwen3_5_moe_text"},
+                .layer_tensors = delta_inputs,
+                .has_experts = true,
+                .gguf_head_order = HeadOrder::kTiled}),
+        hybrid({.architecture = "qwen3next",
+                .model_types = {"qwen3_next"},
+                .layer_tensors = fused_delta_inputs,
+                .has_experts = true}),
         {.architecture = "qwen3",
          .model_types = {"qwen3"},
          .model_tensors = model_tensors(kNone),
@@ -82,6 +119,80 @@ std::vector<Family> make_families() {
          .layer_tensors = plain_layer,
          .gguf_rope_pairs = RopePairs::kNeighbours},
     };
+}
+
+Names with_bias(const std::string& gguf, const std::string& safetensors) {
+    return {{gguf + ".weight", safetensors + ".weight"}, {gguf + ".bias", safetensors + ".bias"}};
+}
+
+// Folders have the names of flash-linear-attention.
+Family rwkv7() {
+    Names layer = join({with_bias("attn_norm", "attn_norm"),
+                        with_bias("attn_norm_2", "ffn_norm"),
+                        with_bias("time_mix_ln", "attn.g_norm"),
+                        {{"time_mix_lerp_fused.weight", "attn.x_x"},
+                         {"time_mix_receptance.weight", "attn.r_proj.weight"},
+                         {"time_mix_key.weight", "attn.k_proj.weight"},
+                         {"time_mix_value.weight", "attn.v_proj.weight"},
+                         {"time_mix_output.weight", "attn.o_proj.weight"},
+                         {"time_mix_k_k.weight", "attn.k_k"},
+                         {"time_mix_k_a.weight", "attn.k_a"},
+                         {"time_mix_r_k.weight", "attn.r_k"},
+                         {"channel_mix_lerp_k.weight", "ffn.x_k"},
+                         {"channel_mix_key.weight", "ffn.key.weight"},
+                         {"channel_mix_value.weight", "ffn.value.weight"}}});
+    const auto add_each = [&layer](std::string_view letters, const char* gguf, const char* safetensors) {
+        for (const char c : letters) {
+            layer.push_back({fmt::format(fmt::runtime(gguf), c), fmt::format(fmt::runtime(safetensors), c)});
+        }
+    };
+    add_each("rwkvag", "time_mix_lerp_{}.weight", "attn.x_{}");
+    add_each("wav", "time_mix_{}0.weight", "attn.{}_lora.lora.2.bias");
+    add_each("wavg", "time_mix_{}1.weight", "attn.{}_lora.lora.0.weight");
+    add_each("wavg", "time_mix_{}2.weight", "attn.{}_lora.lora.2.weight");
+    return {.architecture = "rwkv7",
+            .model_types = {"rwkv7"},
+            .model_tensors = join({{{"token_embd.weight", "embeddings.weight"}, {"output.weight", "lm_head.weight"}},
+                                   with_bias("token_embd_norm", "layers.0.pre_norm"),
+                                   with_bias("output_norm", "norm")}),
+            .layer_tensors = layer,
+            .mixers = Mixers::kRwkv7};
+}
+
+// GGUF has no RWKV-4, so its tensors take the names and meaning that later versions have there.
+Family rwkv4() {
+    using enum Transform;
+    return {.architecture = "rwkv4",
+            .model_types = {"rwkv"},
+            .model_tensors = join({{{"token_embd.weight", "embeddings.weight"}, {"output.weight", "head.weight"}},
+                                   with_bias("token_embd_norm", "blocks.0.pre_ln"),
+                                   with_bias("output_norm", "ln_out")}),
+            .layer_tensors = join({with_bias("attn_norm", "ln1"),
+                                   with_bias("attn_norm_2", "ln2"),
+                                   {{"time_mix_lerp_r.weight", "attention.time_mix_receptance", kOneMinus},
+                                    {"time_mix_lerp_k.weight", "attention.time_mix_key", kOneMinus},
+                                    {"time_mix_lerp_v.weight", "attention.time_mix_value", kOneMinus},
+                                    {"time_mix_decay.weight", "attention.time_decay", kNegatedExp},
+                                    {"time_mix_first.weight", "attention.time_first"},
+                                    {"time_mix_receptance.weight", "attention.receptance.weight"},
+                                    {"time_mix_key.weight", "attention.key.weight"},
+                                    {"time_mix_value.weight", "attention.value.weight"},
+                                    {"time_mix_output.weight", "attention.output.weight"},
+                                    {"channel_mix_lerp_r.weight", "feed_forward.time_mix_receptance", kOneMinus},
+                                    {"channel_mix_lerp_k.weight", "feed_forward.time_mix_key", kOneMinus},
+                                    {"channel_mix_receptance.weight", "feed_forward.receptance.weight"},
+                                    {"channel_mix_key.weight", "feed_forward.key.weight"},
+                                    {"channel_mix_value.weight", "feed_forward.value.weight"}}}),
+            .mixers = Mixers::kRwkv4,
+            .has_gguf = false,
+            .folder_layers = "blocks"};
+}
+
+std::vector<Family> make_families() {
+    std::vector<Family> families = attention_families();
+    families.push_back(rwkv7());
+    families.push_back(rwkv4());
+    return families;
 }
 
 // The family among whose `names_of` is `name`.
@@ -107,7 +218,8 @@ std::vector<TensorName> Family::tensor_names(const ModelConfig& config) const {
             all.push_back({fmt::format("blk.{}.{}", block, name.gguf), prefix + name.safetensors, name.transform});
         }
     };
-    for (int layer = 0; layer < config.layers; ++layer) add(layer_tensors, layer, fmt::format("layers.{}.", layer));
+    for (int layer = 0; layer < config.layers; ++layer)
+        add(layer_tensors, layer, fmt::format("{}.{}.", folder_layers, layer));
     if (config.has_draft_block) {
         add(layer_tensors, config.layers, "mtp.layers.0.");
         add(draft_tensors, config.layers, "mtp.");
@@ -120,7 +232,8 @@ void Family::refuse_tensor(const std::string& name, const ModelConfig& config) c
 }
 
 const Family& family_of_architecture(std::string_view architecture) {
-    return find_family("architecture", architecture, [](const Family& f) { return std::vector{f.architecture}; });
+    return find_family("architecture", architecture,
+                       [](const Family& f) { return std::vector(f.has_gguf ? 1 : 0, f.architecture); });
 }
 
 const Family& family_of_model_type(std::string_view model_type) {

@@ -8,12 +8,16 @@
 
 namespace reprise {
 
-// One tensor's name in both formats. Safetensors names are given without "model." and "language_model.".
+// One tensor's name in both formats. Safetensors names are given without "model.", "language_model." and
+// "rwkv.", and an expert's without its number. An empty name is one that the format lacks.
 struct TensorName {
     std::string gguf;
     std::string safetensors;
     Transform transform = Transform::kNone;  // from safetensors
 };
+
+// What mixes positions in a family's layers, and so which settings its files hold.
+enum class Mixers : uint8_t { kAttention, kDeltaAndAttention, kRwkv4, kRwkv7 };
 
 // How one architecture is spelt in files.
 struct Family {
@@ -22,12 +26,19 @@ struct Family {
     std::vector<TensorName> model_tensors;
     std::vector<TensorName> layer_tensors;
     std::vector<TensorName> draft_tensors;  // of an MTP block, besides its layer's
-    bool hybrid = false;                    // has Gated DeltaNet layers
+    Mixers mixers = Mixers::kAttention;
+    bool has_experts = false;
+    bool has_gguf = true;
+    std::string_view folder_layers = "layers";
+    HeadOrder gguf_head_order = HeadOrder::kGrouped;
     RopePairs gguf_rope_pairs = RopePairs::kHalves;
 
     // What transformers assumes when config.json does not say.
     int default_head_size = 0;  // 0: width / heads
     double default_rotary_share = 1;
+
+    [[nodiscard]] bool hybrid() const { return mixers == Mixers::kDeltaAndAttention; }
+    [[nodiscard]] bool rwkv() const { return mixers == Mixers::kRwkv4 || mixers == Mixers::kRwkv7; }
 
     // Every tensor that a model with these dimensions may have.
     [[nodiscard]] std::vector<TensorName> tensor_names(const ModelConfig& config) const;

@@ -14,11 +14,17 @@ int dimension(const JsonValue& value, int most, std::optional<double> fallback =
     return checked_dimension(value.where(), value.number(fallback), most);
 }
 
-void refuse_variants(const JsonValue& root, const JsonValue& settings) {
+// Settings state the length of training, but an RWKV model has no limit. This is what GGUF files say.
+constexpr int kRwkvContext = 1 << 20;
+
+void refuse_quantized(const JsonValue& root, const JsonValue& settings) {
     if (const JsonValue method = root["quantization_config"].or_else(settings["quantization_config"])) {
         fail("weights already quantised ({}) are not supported; use the original model with --quantize, or a GGUF file",
              method["quant_method"].text("quantization_config"));
     }
+}
+
+void refuse_attention_variants(const JsonValue& settings) {
     for (const char* key : {"attention_bias", "mlp_bias", "use_sliding_window"}) {
         if (settings[key].flag(false)) fail("{} = true is not supported", key);
     }
@@ -52,7 +58,7 @@ std::vector<float> read_rope(const JsonValue& settings, const Family& family, in
     const std::string type = rope["rope_type"].or_else(rope["type"]).text("default");
     if (type != "default" && type != "linear" && type != "llama3") fail("RoPE scaling '{}' is not supported", type);
     const double share = setting("partial_rotary_factor").number(family.default_rotary_share);
-    if (share != 1 && !family.hybrid) fail("partial_rotary_factor = {} is not supported for this model type", share);
+    if (share != 1 && !family.hybrid()) fail("partial_rotary_factor = {} is not supported for this model type", share);
     std::vector<float> frequencies = rope_frequencies(
         setting("rope_theta").number(10000),
         checked_dimension("head_dim * partial_rotary_factor", std::floor(head_size * share), kLargestHead),
@@ -63,13 +69,13 @@ std::vector<float> read_rope(const JsonValue& settings, const Family& family, in
 
 std::vector<bool> read_layer_kinds(const JsonValue& settings, const Family& family, int layers) {
     if (!settings["layer_types"]) {
-        const int interval = family.hybrid ? dimension(settings["full_attention_interval"], kMostLayers, 4) : 1;
+        const int interval = family.hybrid() ? dimension(settings["full_attention_interval"], kMostLayers, 4) : 1;
         return recurrent_layers_by_interval(layers, interval);
     }
     std::vector<bool> recurrent;
     for (const JsonValue& entry : settings["layer_types"].items()) {
         const std::string kind = entry.text();
-        recurrent.push_back(family.hybrid && kind == "linear_attention");
+        recurrent.push_back(family.hybrid() && kind == "linear_attention");
         if (!recurrent.back() && kind != "full_attention") fail("layers of type '{}' are not supported", kind);
     }
     return recurrent;
@@ -84,18 +90,38 @@ DeltaShape read_delta(const JsonValue& settings) {
             .head_order = HeadOrder::kGrouped};
 }
 
-}  // namespace
+ExpertShape read_experts(const JsonValue& settings) {
+    if (!settings["norm_topk_prob"].flag(true)) fail("norm_topk_prob = false is not supported");
+    if (!settings["mlp_only_layers"].items().empty() || settings["decoder_sparse_step"].number(1) != 1) {
+        fail("layers without experts (mlp_only_layers, decoder_sparse_step) are not supported");
+    }
+    return {.count = dimension(settings["num_experts"], kMostExperts),
+            .used = dimension(settings["num_experts_per_tok"], kMostExperts),
+            .width = dimension(settings["moe_intermediate_size"], kLargestWidth)};
+}
 
-FolderConfig read_folder_config(const JsonValue& root) {
-    const Family& family = family_of_model_type(root["model_type"].text());
-    const JsonValue settings = root["text_config"].or_else(root);
-    refuse_variants(root, settings);
+void read_rwkv(const JsonValue& settings, const Family& family, ModelConfig& config) {
+    config.ffn_width =
+        dimension(settings["intermediate_size"], kLargestWidth, settings["hidden_ratio"].number(4) * config.width);
+    config.context = kRwkvContext;
+    config.norm_epsilon = static_cast<float>(settings["norm_eps"].or_else(settings["layer_norm_epsilon"]).number(1e-5));
+    config.recurrent_layers.assign(config.layers, true);
+    if (family.mixers != Mixers::kRwkv7) return;
 
-    ModelConfig config{.architecture = std::string(family.architecture)};
-    config.layers = dimension(settings["num_hidden_layers"], kMostLayers);
-    config.width = dimension(settings["hidden_size"], kLargestWidth);
-    config.ffn_width = dimension(settings["intermediate_size"], kLargestWidth);
-    config.vocab = dimension(settings["vocab_size"], kLargestWidth);
+    if (settings["attn"]) fail("RWKV-7 with attention layers (attn) is not supported");
+    if (!settings["norm_first"].flag(true)) fail("norm_first = false is not supported");
+    const std::string activation = settings["hidden_act"].text("sqrelu");
+    if (activation != "sqrelu") fail("hidden_act '{}' is not supported", activation);
+    const double usual_head_size = config.width / settings["num_heads"].number(config.width / 64.0);
+    config.rwkv.head_size = dimension(settings["head_dim"], kLargestHead, usual_head_size);
+    config.rwkv.head_epsilon = static_cast<float>(config.rwkv.head_size) * config.norm_epsilon;
+}
+
+void read_attention_model(const JsonValue& settings, const Family& family, ModelConfig& config) {
+    refuse_attention_variants(settings);
+    if (family.has_experts) config.experts = read_experts(settings);
+    config.ffn_width = dimension(settings[family.has_experts ? "shared_expert_intermediate_size" : "intermediate_size"],
+                                 kLargestWidth);
     config.context = dimension(settings["max_position_embeddings"], kLongestContext);
     config.norm_epsilon = static_cast<float>(settings["rms_norm_eps"].number(1e-6));
 
@@ -107,7 +133,22 @@ FolderConfig read_folder_config(const JsonValue& root) {
     attention.head_size = dimension(settings["head_dim"], kLargestHead, usual_head_size);
     attention.rope_frequencies = read_rope(settings, family, attention.head_size);
     config.recurrent_layers = read_layer_kinds(settings, family, config.layers);
-    if (family.hybrid) config.delta = read_delta(settings);
+    if (family.hybrid()) config.delta = read_delta(settings);
+}
+
+}  // namespace
+
+FolderConfig read_folder_config(const JsonValue& root) {
+    const Family& family = family_of_model_type(root["model_type"].text());
+    const JsonValue settings = root["text_config"].or_else(root);
+    refuse_quantized(root, settings);
+
+    ModelConfig config{.architecture = std::string(family.architecture)};
+    config.layers = dimension(settings["num_hidden_layers"], kMostLayers);
+    config.width = dimension(settings["hidden_size"], kLargestWidth);
+    config.vocab = dimension(settings["vocab_size"], kLargestWidth);
+    (family.rwkv() ? read_rwkv : read_attention_model)(settings, family, config);
+    check_consistent(config);
 
     FolderConfig result{.family = &family, .model = std::move(config), .text_settings = settings};
     if (const JsonValue tied = root["tie_word_embeddings"].or_else(settings["tie_word_embeddings"])) {

@@ -8,7 +8,7 @@ namespace reprise {
 // What a Hugging Face config.json says.
 struct FolderConfig {
     const Family* family = nullptr;
-    ModelConfig model;  // has_draft_block is left for the weights to say
+    ModelConfig model;  // has_draft_block and RWKV-7's ranks are left for the weights to say
     std::optional<bool> tied_head;
     JsonValue text_settings;  // the whole file, or its text_config
 };

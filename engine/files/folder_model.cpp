@@ -7,7 +7,9 @@
 #include "engine/files/errors.h"
 #include "engine/files/folder_config.h"
 #include "engine/files/quantize_plan.h"
+#include "engine/files/regroup.h"
 #include "engine/files/safetensors.h"
+#include "engine/tokenizer/world.h"
 
 namespace reprise {
 namespace {
@@ -16,7 +18,7 @@ namespace fs = std::filesystem;
 
 // The name as the family's table spells it.
 std::string without_prefixes(std::string_view name) {
-    for (const std::string_view prefix : {"model.", "language_model.", "model."}) {
+    for (const std::string_view prefix : {"model.", "language_model.", "model.", "rwkv."}) {
         if (name.starts_with(prefix)) name.remove_prefix(prefix.size());
     }
     return std::string(name);
@@ -48,10 +50,12 @@ TensorMap rename(std::vector<StoredTensor> stored, const Family& family, const M
 bool look_alike(const StoredTensor& a, const StoredTensor& b) {
     if (a.type != b.type || a.shape != b.shape) return false;
     constexpr size_t kSamples = 16;
-    const size_t stride = a.data.size() / kSamples;
+    const std::span<const std::byte> first = a.extents[0].bytes;
+    const std::span<const std::byte> second = b.extents[0].bytes;
+    const size_t stride = first.size() / kSamples;
     const size_t size = std::min<size_t>(stride, 4096);
     for (size_t i = 0; i < kSamples; ++i) {
-        if (!std::ranges::equal(a.data.subspan(i * stride, size), b.data.subspan(i * stride, size))) return false;
+        if (!std::ranges::equal(first.subspan(i * stride, size), second.subspan(i * stride, size))) return false;
     }
     return true;
 }
@@ -76,7 +80,9 @@ void read_weights(const fs::path& folder, const FolderConfig& config, const std:
     model.config.has_draft_block =
         !config.family->draft_tensors.empty() &&
         std::ranges::any_of(stored, [](const StoredTensor& t) { return without_prefixes(t.name) == "mtp.fc.weight"; });
-    TensorMap tensors = rename(std::move(stored), *config.family, model.config);
+    TensorMap tensors =
+        rename(stack_experts(std::move(stored), model.config.experts.count), *config.family, model.config);
+    split_fused(model.config, tensors);
     tie_head(config.tied_head, tensors);
     if (!quantize.empty()) plan_quantization(quantize, model.config, tensors);
     set_weights(model, std::move(tensors));
@@ -98,8 +104,20 @@ std::string read_template(const fs::path& folder, const JsonValue& tokenizer_con
     return {};
 }
 
-ChatSettings read_chat(const fs::path& folder, const JsonValue& model_settings) {
-    const JsonValue tokenizer_config = JsonValue::read(folder / "tokenizer_config.json");
+TokenizerSpec read_tokenizer(const fs::path& folder, const JsonValue& tokenizer_config) {
+    if (fs::exists(folder / kWorldVocabularyFile)) {
+        TokenizerSpec spec = read_world_vocabulary(MappedFile(folder / kWorldVocabularyFile).text());
+        spec.tokens[0] = tokenizer_config["added_tokens_decoder"]["0"]["content"].text(spec.tokens[0]);
+        if (tokenizer_config["add_bos_token"].flag(false)) spec.leading_token = 0;
+        return spec;
+    }
+    if (!fs::exists(folder / kTokenizerFile))
+        fail("the folder has no {} (or {})", kTokenizerFile, kWorldVocabularyFile);
+    const MappedFile file(folder / kTokenizerFile);  // names the cause if it is empty or a pointer
+    return read_tokenizer_json(folder / kTokenizerFile);
+}
+
+ChatSettings read_chat(const fs::path& folder, const JsonValue& tokenizer_config, const JsonValue& model_settings) {
     const JsonValue special_tokens = JsonValue::read(folder / "special_tokens_map.json");
     const JsonValue generation = JsonValue::read(folder / "generation_config.json");
     const auto token_text = [&](const std::string& key) {
@@ -142,10 +160,9 @@ ModelFile read_folder_model(const fs::path& folder, const std::string& quantize)
     const FolderConfig config = read_folder_config(JsonValue::parse(config_file->text(), config_file->name()));
     ModelFile model{.config = config.model, .files = {config_file}};
     read_weights(folder, config, quantize, model);
-    if (!fs::exists(folder / "tokenizer.json")) fail("the folder has no tokenizer.json");
-    const MappedFile tokenizer_file(folder / "tokenizer.json");  // names the cause if it is empty or a pointer
-    model.tokenizer = read_tokenizer_json(folder / "tokenizer.json");
-    model.chat = read_chat(folder, config.text_settings);
+    const JsonValue tokenizer_config = JsonValue::read(folder / "tokenizer_config.json");
+    model.tokenizer = read_tokenizer(folder, tokenizer_config);
+    model.chat = read_chat(folder, tokenizer_config, config.text_settings);
     return model;
 }
 

@@ -7,10 +7,19 @@
 
 namespace reprise {
 
-// The files that are read besides the weights. Only config.json and tokenizer.json have to be there.
+inline constexpr char kTokenizerFile[] = "tokenizer.json";
+inline constexpr char kWorldVocabularyFile[] = "rwkv_vocab_v20230424.txt";
+
+// The files that are read besides the weights. Only config.json and one of the two above have to be there.
 inline constexpr const char* kFolderSettingsFiles[] = {
-    "config.json",         "tokenizer.json",     "tokenizer_config.json",   "generation_config.json",
-    "chat_template.jinja", "chat_template.json", "special_tokens_map.json",
+    "config.json",
+    kTokenizerFile,
+    kWorldVocabularyFile,
+    "tokenizer_config.json",
+    "generation_config.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "special_tokens_map.json",
 };
 
 // The Hugging Face half of open_model_file(), which checks and completes the result.

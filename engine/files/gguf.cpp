@@ -189,8 +189,7 @@ void Gguf::read_part(const std::filesystem::path& path) {
     const size_t data_start = (reader.position() - bytes.data() + alignment - 1) / alignment * alignment;
     for (auto& [tensor, offset] : entries) {
         if (offset % alignment != 0) fail("tensor {} is not aligned to {} bytes", tensor.name, alignment);
-        tensor.file = file;
-        tensor.locate(bytes.subspan(std::min(data_start, bytes.size())), offset);
+        tensor.locate({file, bytes.subspan(std::min(data_start, bytes.size()))}, offset);
         tensors_.push_back(std::move(tensor));
     }
     metadata_.merge(metadata);

@@ -7,6 +7,8 @@
 #include "engine/files/errors.h"
 #include "engine/files/families.h"
 #include "engine/files/gguf.h"
+#include "engine/files/regroup.h"
+#include "engine/tokenizer/world.h"
 
 namespace reprise {
 namespace {
@@ -47,7 +49,8 @@ void refuse_variants(const Gguf& gguf, const Settings& settings, const ModelConf
         if (gguf.has_prefix(prefix)) fail("models with {}* settings are not supported", prefix);
     }
     const std::pair<const char*, double> neutral_values[] = {
-        {"expert_count", 0},
+        {"expert_count", config.experts.count},
+        {"rescale_every_n_layers", 0},
         {"attention.causal", 1},
         {"attention.value_length", config.attention.head_size},
         {"attention.clamp_kqv", 0},
@@ -92,7 +95,6 @@ void read_recurrence(const Gguf& gguf, const Settings& settings, ModelConfig& co
     delta.value_size = checked_dimension("ssm.inner_size / ssm.time_step_rank",
                                          settings.number("ssm.inner_size") / delta.value_heads, kLargestHead);
     delta.conv_taps = settings.dimension("ssm.conv_kernel", kMostConvTaps);
-    delta.head_order = HeadOrder::kTiled;
 
     std::vector<double> listed = gguf.numbers(settings.key("attention.recurrent_layers"));
     if (listed.empty()) {
@@ -110,6 +112,37 @@ int read_vocab(const Gguf& gguf) {
     return checked_dimension("the vocabulary", static_cast<double>(embedding->shape[0]), kLargestWidth);
 }
 
+void read_feed_forward(const Settings& settings, const Family& family, ModelConfig& config) {
+    if (family.has_experts) {
+        config.experts = {.count = settings.dimension("expert_count", kMostExperts),
+                          .used = settings.dimension("expert_used_count", kMostExperts),
+                          .width = settings.dimension("expert_feed_forward_length", kLargestWidth)};
+    }
+    const bool shared = family.has_experts && settings.number("expert_shared_feed_forward_length", 0) != 0;
+    config.ffn_width =
+        settings.dimension(shared ? "expert_shared_feed_forward_length" : "feed_forward_length", kLargestWidth);
+}
+
+void read_rwkv7(const Settings& settings, ModelConfig& config) {
+    config.norm_epsilon = static_cast<float>(settings.number("attention.layer_norm_epsilon"));
+    config.rwkv = {.head_size = settings.dimension("wkv.head_size", kLargestHead), .head_epsilon = kRwkvHeadEpsilon};
+    config.recurrent_layers.assign(config.layers, true);
+}
+
+void read_attention_model(const Gguf& gguf, const Settings& settings, const Family& family, ModelConfig& config) {
+    config.norm_epsilon = static_cast<float>(settings.number("attention.layer_norm_rms_epsilon"));
+
+    AttentionShape& attention = config.attention;
+    attention.heads = settings.dimension("attention.head_count", kMostHeads);
+    attention.kv_heads = settings.dimension("attention.head_count_kv", kMostHeads, attention.heads);
+    attention.head_size = settings.dimension("attention.key_length", kLargestHead, config.width / attention.heads);
+    attention.rope_frequencies = read_rope(gguf, settings, attention.head_size);
+    attention.rope_pairs = family.gguf_rope_pairs;
+    config.recurrent_layers.resize(config.layers);
+    config.delta.head_order = family.gguf_head_order;
+    if (family.hybrid()) read_recurrence(gguf, settings, config);
+}
+
 ModelConfig read_config(const Gguf& gguf, const Family& family) {
     const Settings settings(gguf, family);
     ModelConfig config{.architecture = std::string(family.architecture)};
@@ -125,19 +158,14 @@ ModelConfig read_config(const Gguf& gguf, const Family& family) {
     config.width = settings.dimension("embedding_length", kLargestWidth);
     config.context = settings.dimension("context_length", kLongestContext);
     config.vocab = read_vocab(gguf);
-    config.norm_epsilon = static_cast<float>(settings.number("attention.layer_norm_rms_epsilon"));
-
-    AttentionShape& attention = config.attention;
-    attention.heads = settings.dimension("attention.head_count", kMostHeads);
-    attention.kv_heads = settings.dimension("attention.head_count_kv", kMostHeads, attention.heads);
-    attention.head_size = settings.dimension("attention.key_length", kLargestHead, config.width / attention.heads);
-    attention.rope_frequencies = read_rope(gguf, settings, attention.head_size);
-    attention.rope_pairs = family.gguf_rope_pairs;
+    read_feed_forward(settings, family, config);
+    if (family.rwkv()) {
+        read_rwkv7(settings, config);
+    } else {
+        read_attention_model(gguf, settings, family, config);
+    }
     refuse_variants(gguf, settings, config);
-
-    config.ffn_width = settings.dimension("feed_forward_length", kLargestWidth);
-    config.recurrent_layers.resize(config.layers);
-    if (family.hybrid) read_recurrence(gguf, settings, config);
+    check_consistent(config);
     return config;
 }
 
@@ -150,6 +178,7 @@ TensorMap read_tensors(const Gguf& gguf, const Family& family, const ModelConfig
         if (!known.contains(tensor.name)) family.refuse_tensor(tensor.name, config);
         if (!tensors.emplace(tensor.name, tensor).second) fail("tensor {} appears twice", tensor.name);
     }
+    split_fused(config, tensors);
     return tensors;
 }
 
@@ -166,13 +195,23 @@ std::optional<Token> special_token(const Gguf& gguf, std::string_view role, cons
     return std::nullopt;
 }
 
+void read_bpe(const Gguf& gguf, std::string_view splitter, TokenizerSpec& spec) {
+    spec.splitter = named_splitter(splitter);
+    const std::vector<std::string_view> merges = gguf.texts("tokenizer.ggml.merges");
+    spec.merges.reserve(merges.size());
+    for (const std::string_view merge : merges) {
+        const size_t space = merge.find(' ', 1);
+        if (space == std::string_view::npos) fail("the tokenizer's merge '{}' is not a pair", merge);
+        spec.merges.emplace_back(merge.substr(0, space), merge.substr(space + 1));
+    }
+}
+
 TokenizerSpec read_tokenizer(const Gguf& gguf) {
     const std::string_view model = gguf.text("tokenizer.ggml.model").value_or("none");
-    if (model != "gpt2") fail("tokenizer '{}' is not supported; only byte-level BPE ('gpt2') is", model);
+    if (model != "gpt2" && model != "rwkv") {
+        fail("tokenizer '{}' is not supported; only byte-level BPE ('gpt2') and World ('rwkv') are", model);
+    }
     TokenizerSpec spec;
-    const std::string_view splitter = gguf.text("tokenizer.ggml.pre").value_or("default");
-    spec.splitter = named_splitter(splitter);
-
     const std::vector<std::string_view> tokens = gguf.texts("tokenizer.ggml.tokens");
     spec.tokens.assign(tokens.begin(), tokens.end());
     for (const double type : gguf.numbers("tokenizer.ggml.token_type")) spec.kinds.push_back(token_kind(type));
@@ -181,14 +220,12 @@ TokenizerSpec read_tokenizer(const Gguf& gguf) {
         fail("the tokenizer has {} tokens, but {} token types", tokens.size(), spec.kinds.size());
     }
 
-    const std::vector<std::string_view> merges = gguf.texts("tokenizer.ggml.merges");
-    spec.merges.reserve(merges.size());
-    for (const std::string_view merge : merges) {
-        const size_t space = merge.find(' ', 1);
-        if (space == std::string_view::npos) fail("the tokenizer's merge '{}' is not a pair", merge);
-        spec.merges.emplace_back(merge.substr(0, space), merge.substr(space + 1));
+    const std::string_view splitter = gguf.text("tokenizer.ggml.pre").value_or("default");
+    if (model == "rwkv") {
+        unescape_world_vocabulary(spec);
+    } else {
+        read_bpe(gguf, splitter, spec);
     }
-
     // Early Llama 3 files leave the key out.
     if (gguf.number("tokenizer.ggml.add_bos_token").value_or(splitter == "llama-bpe" ? 1 : 0) != 0) {
         spec.leading_token = special_token(gguf, "bos", spec);

@@ -6,7 +6,6 @@
 #include <cmath>
 #include <utility>
 
-#include "engine/files/dimensions.h"
 #include "engine/files/errors.h"
 #include "engine/files/folder_model.h"
 #include "engine/files/gguf_model.h"
@@ -17,7 +16,6 @@ namespace {
 
 void check_sizes(const ModelFile& model) {
     const ModelConfig& config = model.config;
-    check_consistent(config);
     std::ignore = model.weights->matrix("token_embd.weight", config.vocab, config.width);
     for (int layer = 0; layer < config.layers; ++layer) {
         const std::string name = fmt::format("blk.{}.attn_norm.weight", layer);
@@ -34,6 +32,11 @@ void complete_stop_tokens(ModelFile& model) {
                                               "<|end_of_text|>"};
     const TokenizerSpec& tokenizer = model.tokenizer;
     std::vector<Token>& stops = model.chat.stop_tokens;
+    if (tokenizer.longest_match) {
+        // World has one control token. Files also name a blank line, which would end a reply at its first paragraph.
+        stops = {0};
+        model.chat.bos_text = tokenizer.tokens[0];
+    }
     for (size_t id = 0; id < tokenizer.tokens.size(); ++id) {
         if (tokenizer.kinds[id] == TokenKind::kNormal) continue;
         const std::string& text = tokenizer.tokens[id];

@@ -38,13 +38,22 @@ std::optional<WeightType> fit_to_row(WeightType type, uint64_t cols) {
     return type == kQ5_K ? kQ5_1 : kQ8_0;
 }
 
+// As in GGUF files, routers and RWKV-7's low-rank products keep their precision: they are small, and errors there
+// spread.
+bool is_converted(std::string_view name, const StoredTensor& tensor) {
+    for (const char* kept : {"ffn_gate_inp", "_lerp_", "time_mix_r_k", "1.weight", "2.weight"}) {
+        if (name.find(kept) != std::string_view::npos) return false;
+    }
+    return tensor.shape.size() == 2 || name.ends_with("_exps.weight");
+}
+
 // As in GGUF files of these mixes: the head, and the value and down projections of half the layers.
 std::vector<std::string> sensitive_matrices(int layers, bool tied) {
     std::vector<std::string> names = {tied ? "token_embd.weight" : "output.weight"};
     for (int layer = 0; layer < layers; ++layer) {
         const bool inner = layer >= layers / 8 && layer < 7 * layers / 8;
         if (inner && (layer - layers / 8) % 3 != 2) continue;
-        for (const char* part : {"attn_v", "attn_qkv", "ffn_down"}) {
+        for (const char* part : {"attn_v", "attn_qkv", "ffn_down", "ffn_down_exps", "ffn_down_shexp"}) {
             names.push_back(fmt::format("blk.{}.{}.weight", layer, part));
         }
     }
@@ -56,9 +65,11 @@ std::vector<std::string> sensitive_matrices(int layers, bool tied) {
 void plan_quantization(const std::string& name, const ModelConfig& config, TensorMap& tensors) {
     const Recipe recipe = find_recipe(name);
     const auto plan = [](StoredTensor& tensor, WeightType type) {
-        if (tensor.shape.size() == 2) tensor.convert_to = fit_to_row(type, tensor.shape[1]);
+        tensor.convert_to = fit_to_row(type, tensor.cols());
     };
-    for (auto& [_, tensor] : tensors) plan(tensor, recipe.type);
+    for (auto& [matrix, tensor] : tensors) {
+        if (is_converted(matrix, tensor)) plan(tensor, recipe.type);
+    }
     if (!recipe.mixed) return;
     for (const std::string& matrix : sensitive_matrices(config.layers, !tensors.contains("output.weight"))) {
         if (tensors.contains(matrix)) plan(tensors.at(matrix), kQ6_K);

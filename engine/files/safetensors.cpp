@@ -47,12 +47,12 @@ std::vector<StoredTensor> read_safetensors(const std::shared_ptr<const MappedFil
     for (const JsonValue& entry : header.items()) {
         const std::string& name = entry.key();
         if (name == "__metadata__" || !wanted(name)) continue;
-        StoredTensor tensor{.name = name, .type = float_type(name, entry["dtype"].text()), .file = file};
+        StoredTensor tensor{.name = name, .type = float_type(name, entry["dtype"].text())};
         for (const JsonValue& size : entry["shape"].items()) tensor.shape.push_back(size.size());
         const std::vector<JsonValue> range = entry["data_offsets"].items();
         if (range.size() != 2) fail("{} should be two numbers", entry["data_offsets"].where());
-        tensor.locate(bytes.subspan(sizeof(header_size) + header_size), range[0].size());
-        if (range[1].size() != range[0].size() + tensor.data.size()) {
+        tensor.locate({file, bytes.subspan(sizeof(header_size) + header_size)}, range[0].size());
+        if (range[1].size() != range[0].size() + tensor.extents[0].bytes.size()) {
             fail("tensor {} is damaged: its shape and its data_offsets disagree", name);
         }
         tensors.push_back(std::move(tensor));

@@ -9,31 +9,41 @@
 
 #include "backends/weights/dequantize.h"
 #include "backends/weights/quantize.h"
+#include "engine/files/dimensions.h"
 #include "engine/files/errors.h"
 
 namespace reprise {
 namespace {
 
 void read_rows(const StoredTensor& tensor, int first, std::span<std::byte> out) {
-    const size_t cols = tensor.shape[1];
+    const size_t cols = tensor.cols();
     const WeightType type = tensor.convert_to.value_or(tensor.type);
     const size_t stored_row = row_bytes(tensor.type, cols);
     const size_t loaded_row = row_bytes(type, cols);
     const size_t rows = out.size() / loaded_row;
-    if (first < 0 || out.size() % loaded_row != 0 || first + rows > tensor.shape[0]) {
+    if (first < 0 || out.size() % loaded_row != 0 || first + rows > tensor.values() / cols) {
         fail("{} bytes from row {} are not whole rows of tensor {}", out.size(), first, tensor.name);
     }
-    const auto stored = tensor.data.subspan(first * stored_row, rows * stored_row);
-    if (type == tensor.type) {
-        std::ranges::copy(stored, out.begin());
-    } else {
-        std::vector<float> values(cols);
-        for (size_t row = 0; row < rows; ++row) {
-            dequantize(tensor.type, stored.subspan(row * stored_row, stored_row), values);
-            quantize(type, values, out.subspan(row * loaded_row, loaded_row));
+    for (const auto& [file, stored] : tensor.slice(first * stored_row, rows * stored_row)) {
+        const size_t count = stored.size() / stored_row;
+        if (type == tensor.type) {
+            std::ranges::copy(stored, out.begin());
+        } else {
+            std::vector<float> values(cols);
+            for (size_t row = 0; row < count; ++row) {
+                dequantize(tensor.type, stored.subspan(row * stored_row, stored_row), values);
+                quantize(type, values, out.subspan(row * loaded_row, loaded_row));
+            }
         }
+        file->release(stored);
+        out = out.subspan(count * loaded_row);
     }
-    tensor.file->release(stored);
+}
+
+const StoredTensor& find_stored(const TensorMap& tensors, const std::string& name) {
+    const auto found = tensors.find(name);
+    if (found == tensors.end()) fail("tensor {} is missing from the model", name);
+    return found->second;
 }
 
 class StoredWeights final : public WeightTable {
@@ -44,8 +54,8 @@ public:
 
     [[nodiscard]] Matrix matrix(const std::string& name, int rows, int cols) const override {
         const std::vector<uint64_t> shape = {static_cast<uint64_t>(rows), static_cast<uint64_t>(cols)};
-        const StoredTensor& tensor = find(name);
-        if (tensor.shape != shape) {
+        const StoredTensor& tensor = find_stored(tensors_, name);
+        if (tensor.cols() != shape[1] || tensor.values() != shape[0] * shape[1]) {
             fail("tensor {} has shape {}, but the model's dimensions call for {}", tensor.name, tensor.shape, shape);
         }
         return {name, tensor.convert_to.value_or(tensor.type), rows, cols,
@@ -53,7 +63,7 @@ public:
     }
 
     [[nodiscard]] std::vector<float> vector(const std::string& name, int count) const override {
-        const StoredTensor& tensor = find(name);
+        const StoredTensor& tensor = find_stored(tensors_, name);
         if (tensor.values() != static_cast<size_t>(count)) {
             fail("tensor {} has shape {}, but the model's dimensions call for [{}]", tensor.name, tensor.shape, count);
         }
@@ -61,14 +71,21 @@ public:
     }
 
 private:
-    [[nodiscard]] const StoredTensor& find(const std::string& name) const {
-        const auto found = tensors_.find(name);
-        if (found == tensors_.end()) fail("tensor {} is missing from the model", name);
-        return found->second;
-    }
-
     TensorMap tensors_;
 };
+
+// The ranks that settings state are often a formula's, and not those of the weights.
+void read_ranks(const TensorMap& tensors, ModelConfig& config) {
+    const auto rank = [&](char product) {
+        const std::string name = fmt::format("blk.{}.time_mix_{}2.weight", config.layers - 1, product);
+        const auto cols = static_cast<double>(find_stored(tensors, name).cols());
+        return checked_dimension("the rank of " + name, cols, kLargestWidth);
+    };
+    config.rwkv.decay_rank = rank('w');
+    config.rwkv.rate_rank = rank('a');
+    config.rwkv.residual_rank = config.layers > 1 ? rank('v') : 0;
+    config.rwkv.gate_rank = rank('g');
+}
 
 }  // namespace
 
@@ -78,17 +95,35 @@ size_t StoredTensor::values() const {
 
 std::vector<float> StoredTensor::floats() const {
     std::vector<float> result(values());
-    dequantize(type, data, result);
-    file->release(data);
+    std::span<float> rest = result;
+    for (const auto& [file, bytes] : extents) {
+        const size_t count = bytes.size() / info_of(type).block_bytes * info_of(type).block_values;
+        dequantize(type, bytes, rest.first(count));
+        file->release(bytes);
+        rest = rest.subspan(count);
+    }
     for (float& x : result) {
         if (transform == Transform::kAddOne) x += 1;
+        if (transform == Transform::kOneMinus) x = 1 - x;
         if (transform == Transform::kNegatedExp) x = -std::exp(x);
         if (!std::isfinite(x)) fail("tensor {} is damaged: it holds the value {}", name, x);
     }
     return result;
 }
 
-void StoredTensor::locate(std::span<const std::byte> section, uint64_t offset) {
+std::vector<Extent> StoredTensor::slice(size_t offset, size_t size) const {
+    std::vector<Extent> parts;
+    for (const auto& [file, bytes] : extents) {
+        const size_t skipped = std::min(offset, bytes.size());
+        const size_t taken = std::min(size, bytes.size() - skipped);
+        if (taken != 0) parts.push_back({file, bytes.subspan(skipped, taken)});
+        offset -= skipped;
+        size -= taken;
+    }
+    return parts;
+}
+
+void StoredTensor::locate(const Extent& section, uint64_t offset) {
     constexpr uint64_t kMostValues = uint64_t{1} << 48;
     uint64_t count = 1;
     for (const uint64_t size : shape) {
@@ -96,23 +131,23 @@ void StoredTensor::locate(std::span<const std::byte> section, uint64_t offset) {
         count *= size;
     }
     const WeightTypeInfo info = info_of(type);
-    if ((shape.empty() ? 1 : shape.back()) % info.block_values != 0) {
+    if (cols() % info.block_values != 0) {
         fail("tensor {} has shape {}, but {} needs rows that are a multiple of {}", name, shape, info.name,
              info.block_values);
     }
     const size_t size = row_bytes(type, count);
-    if (offset > section.size() || size > section.size() - offset) {
-        fail("tensor {} runs past the end of {}; the file is truncated or damaged", name, file->name());
+    if (offset > section.bytes.size() || size > section.bytes.size() - offset) {
+        fail("tensor {} runs past the end of {}; the file is truncated or damaged", name, section.file->name());
     }
-    data = section.subspan(offset, size);
+    extents = {{section.file, section.bytes.subspan(offset, size)}};
 }
 
 void check_disjoint(const std::vector<StoredTensor>& tensors) {
     std::multimap<const std::byte*, const StoredTensor*> by_address;
-    for (const StoredTensor& tensor : tensors) by_address.emplace(tensor.data.data(), &tensor);
+    for (const StoredTensor& tensor : tensors) by_address.emplace(tensor.extents[0].bytes.data(), &tensor);
     const StoredTensor* previous = nullptr;
     for (const auto& [address, tensor] : by_address) {
-        if (previous != nullptr && previous->data.data() + previous->data.size() > address) {
+        if (previous != nullptr && std::to_address(previous->extents[0].bytes.end()) > address) {
             fail("tensors {} and {} overlap; the file is damaged", previous->name, tensor->name);
         }
         previous = tensor;
@@ -120,6 +155,13 @@ void check_disjoint(const std::vector<StoredTensor>& tensors) {
 }
 
 void set_weights(ModelFile& model, TensorMap tensors) {
+    if (model.config.rwkv.head_size != 0) {
+        read_ranks(tensors, model.config);
+        // The first layer has no value residual, but some files hold a placeholder.
+        std::erase_if(tensors, [](const auto& entry) {
+            return entry.first.starts_with("blk.0.time_mix_v") && !entry.first.ends_with("value.weight");
+        });
+    }
     for (const auto& [name, tensor] : tensors) {
         model.tensors.push_back({tensor.convert_to.value_or(tensor.type), tensor.values()});
     }

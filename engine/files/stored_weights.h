@@ -14,23 +14,32 @@
 namespace reprise {
 
 // What turns a stored value x into its GGUF meaning.
-enum class Transform : uint8_t { kNone, kAddOne, kNegatedExp };
+enum class Transform : uint8_t { kNone, kAddOne, kOneMinus, kNegatedExp };
 
-// A tensor inside a mapped file.
+// Whole rows of a tensor, inside a mapped file.
+struct Extent {
+    std::shared_ptr<const MappedFile> file;
+    std::span<const std::byte> bytes;
+};
+
+// A tensor as a file holds it, in one extent, or one that is put together from the rows of such tensors.
 struct StoredTensor {
     std::string name;  // as the file spells it
     WeightType type = WeightType::kF32;
     std::vector<uint64_t> shape;  // outermost first
-    std::shared_ptr<const MappedFile> file;
-    std::span<const std::byte> data;
+    std::vector<Extent> extents;
     Transform transform = Transform::kNone;
     std::optional<WeightType> convert_to;
 
     [[nodiscard]] size_t values() const;
+    [[nodiscard]] size_t cols() const { return shape.empty() ? 1 : shape.back(); }
     [[nodiscard]] std::vector<float> floats() const;
 
-    // Points `data` at its place in `section`. Throws unless the shape is sound and the tensor lies inside.
-    void locate(std::span<const std::byte> section, uint64_t offset);
+    // Where `size` of its bytes lie, from `offset` on.
+    [[nodiscard]] std::vector<Extent> slice(size_t offset, size_t size) const;
+
+    // Finds its place in a section of a file. Throws unless the shape is sound and the tensor lies inside.
+    void locate(const Extent& section, uint64_t offset);
 };
 
 using TensorMap = std::map<std::string, StoredTensor>;
@@ -38,7 +47,7 @@ using TensorMap = std::map<std::string, StoredTensor>;
 // Throws if two tensors share bytes, with which a small file could ask for any amount of memory.
 void check_disjoint(const std::vector<StoredTensor>& tensors);
 
-// Fills in a model's weights and their summary from tensors under their GGUF names.
+// Fills in a model's weights, their summary and RWKV-7's ranks from tensors under their GGUF names.
 void set_weights(ModelFile& model, TensorMap tensors);
 
 }  // namespace reprise

@@ -66,7 +66,8 @@ Selection select_folder(const std::set<std::string>& names) {
 }  // namespace
 
 Selection select_files(const std::set<std::string>& names, const std::string& quant) {
-    const bool has_folder = names.contains("config.json") && names.contains("tokenizer.json") &&
+    const bool has_folder = names.contains("config.json") &&
+                            (names.contains(kTokenizerFile) || names.contains(kWorldVocabularyFile)) &&
                             (names.contains(kSafetensorsFile) || names.contains(kSafetensorsIndex));
     if (has_folder && quant.empty()) return select_folder(names);
 

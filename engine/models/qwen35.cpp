@@ -1,4 +1,5 @@
-// Dense Qwen3.5: Gated DeltaNet layers with gated attention among them, and an optional MTP head.
+// Qwen3.5, dense or with experts, and Qwen3-Next: Gated DeltaNet layers with gated attention among them, and an
+// optional MTP head.
 #include "engine/models/layers.h"
 #include "engine/models/models.h"
 
@@ -29,7 +30,13 @@ void gated_delta_net(Recorder& r, const Value& x) {
         .decay_bias = r.vector("ssm_dt.bias", heads),
         .norm = r.norm("ssm_norm", shape.value_size),
     };
-    r.accumulate(r.delta_rule(p[0], p[1], p[2], p[3], std::move(weights)), "ssm_out", x);
+    const size_t channels = shape.conv_channels();
+    const size_t matrices = size_t{1} * heads * shape.key_size * shape.value_size;
+    const RecurrentSlice slice =
+        r.declare_state((shape.conv_taps - 1) * channels + matrices, channels + size_t{2} * heads);
+    const Value mixed = r.value(p[1].width);
+    r.add(DeltaRuleOp{p[0].id, p[1].id, p[2].id, p[3].id, shape, std::move(weights), slice, mixed.id});
+    r.accumulate(mixed, "ssm_out", x);
 }
 
 // Joins a row's token with the hidden vector before it.
@@ -38,7 +45,7 @@ Value draft_input(Recorder& r, const Value& previous) {
     const Value joined = r.value(2 * width);
     r.normalize(r.embed(), r.norm("nextn.enorm", width), joined);
     r.normalize(previous, r.norm("nextn.hnorm", width), joined, width);
-    return r.project({joined}, {{"nextn.eh_proj", width}})[0];
+    return r.product({joined}, {"nextn.eh_proj", width});
 }
 
 void draft_block(Recorder& r, const Value& hidden) {

@@ -29,12 +29,20 @@ RmsNorm Recorder::norm(const std::string& name, int width) const {
     return {weights_.vector(full_name(name), width), config_.norm_epsilon};
 }
 
+LayerNorm Recorder::layer_norm(const std::string& name, int width) const {
+    return {vector(name + ".weight", width), vector(name + ".bias", width), config_.norm_epsilon};
+}
+
 Input Recorder::normed(const Value& x, const std::string& name) const {
     return {x, norm(name, x.width)};
 }
 
 std::vector<float> Recorder::vector(const std::string& name, int count) const {
     return weights_.vector(prefix_ + name, count);
+}
+
+MatrixId Recorder::matrix(const std::string& name, int rows, int cols) {
+    return find_matrix(full_name(name), rows, cols);
 }
 
 Value Recorder::value(int width) {
@@ -51,7 +59,7 @@ Value Recorder::value(int width) {
 
 Value Recorder::embed() {
     Value out = value(config_.width);
-    add(EmbedOp{matrix(kEmbedding, config_.vocab, config_.width), out.id});
+    add(EmbedOp{find_matrix(kEmbedding, config_.vocab, config_.width), out.id});
     return out;
 }
 
@@ -64,34 +72,17 @@ std::vector<Value> Recorder::project(const Input& x, const std::vector<Output>& 
     MatmulOp op{x.value.id, x.norm};
     for (const Output& output : outputs) {
         values.push_back(value(output.width));
+        std::optional<MatrixId> gate;
+        if (!output.gate.empty()) gate = matrix(output.gate, output.width, x.value.width);
         op.projections.push_back(
-            {matrix(full_name(output.weights), output.width, x.value.width), {}, values.back().id});
+            {matrix(output.weights, output.width, x.value.width), gate, values.back().id, output.activation});
     }
     add(std::move(op));
     return values;
 }
 
-Value Recorder::project_gated(const Input& x, const std::string& gate, const Output& up) {
-    Value out = value(up.width);
-    const MatrixId gate_id = matrix(full_name(gate), up.width, x.value.width);
-    add(MatmulOp{x.value.id, x.norm, {{matrix(full_name(up.weights), up.width, x.value.width), gate_id, out.id}}});
-    return out;
-}
-
 void Recorder::accumulate(const Value& x, const std::string& weights, const Value& sum) {
-    add(MatmulOp{x.id, {}, {{matrix(full_name(weights), sum.width, x.width), {}, sum.id}}, true});
-}
-
-Value Recorder::delta_rule(const Value& qkv, const Value& gate, const Value& decay, const Value& strength,
-                           DeltaWeights weights) {
-    const DeltaShape& shape = config_.delta;
-    const size_t channels = shape.conv_channels();
-    const size_t heads = shape.value_heads;
-    const RecurrentSlice slice = declare_state(
-        (shape.conv_taps - 1) * channels + heads * shape.key_size * shape.value_size, channels + 2 * heads);
-    Value out = value(gate.width);
-    add(DeltaRuleOp{qkv.id, gate.id, decay.id, strength.id, shape, std::move(weights), slice, out.id});
-    return out;
+    add(MatmulOp{x.id, {}, {{matrix(weights, sum.width, x.width), {}, sum.id}}, true});
 }
 
 Value Recorder::shift(const Value& x, RecurrentSlice slice) {
@@ -129,14 +120,14 @@ PageSlice Recorder::declare_kv() {
 
 void Recorder::output(const Value& hidden) {
     program_.hidden = hidden.id;
-    program_.head = matrix(weights_.has(kHead) ? kHead : kEmbedding, config_.vocab, config_.width);
+    program_.head = find_matrix(weights_.has(kHead) ? kHead : kEmbedding, config_.vocab, config_.width);
 }
 
 void Recorder::begin_draft(const Value& hidden, RecurrentSlice carry) {
     program_.draft = DraftHead{{}, hidden.id, carry};
 }
 
-MatrixId Recorder::matrix(const std::string& full_name, int rows, int cols) {
+MatrixId Recorder::find_matrix(const std::string& full_name, int rows, int cols) {
     const auto [entry, added] = matrix_ids_.emplace(full_name, static_cast<MatrixId>(program_.matrices.size()));
     if (added) program_.matrices.push_back(weights_.matrix(full_name, rows, cols));
     return entry->second;

@@ -27,6 +27,8 @@ struct Input {
 struct Output {
     std::string weights;
     int width = 0;
+    Activation activation = Activation::kNone;
+    std::string gate;  // if named, the output is multiplied by silu(gate * x)
 };
 
 // Turns a model's equations into a Program. Weights go by their GGUF names, less the prefix and ".weight".
@@ -41,20 +43,21 @@ public:
     void leave_block();
 
     [[nodiscard]] RmsNorm norm(const std::string& name, int width) const;
+    [[nodiscard]] LayerNorm layer_norm(const std::string& name, int width) const;
     [[nodiscard]] Input normed(const Value& x, const std::string& name) const;
     // `name` is whole but for the prefix.
     [[nodiscard]] std::vector<float> vector(const std::string& name, int count) const;
+    MatrixId matrix(const std::string& name, int rows, int cols);
 
+    // For an op that has no function below.
+    void add(Op op);
     Value value(int width);
     Value embed();
     void normalize(const Value& x, const RmsNorm& norm, const Value& out, int column = 0);
     std::vector<Value> project(const Input& x, const std::vector<Output>& outputs);
-    // silu(gate * x) * (up * x)
-    Value project_gated(const Input& x, const std::string& gate, const Output& up);
+    Value product(const Input& x, const Output& output) { return project(x, {output})[0]; }
     // sum += weights * x
     void accumulate(const Value& x, const std::string& weights, const Value& sum);
-    Value delta_rule(const Value& qkv, const Value& gate, const Value& decay, const Value& strength,
-                     DeltaWeights weights);
     Value shift(const Value& x, RecurrentSlice slice);
     void store_kv(const Value& keys, const Value& values, std::optional<RmsNorm> key_norm, PageSlice slice);
     Value attend(const Value& queries, AttendOp op);
@@ -70,9 +73,8 @@ public:
     Program finish() { return std::move(program_); }
 
 private:
-    MatrixId matrix(const std::string& full_name, int rows, int cols);
+    MatrixId find_matrix(const std::string& full_name, int rows, int cols);
     [[nodiscard]] std::string full_name(const std::string& name) const { return prefix_ + name + ".weight"; }
-    void add(Op op);
 
     const ModelConfig& config_;
     const WeightTable& weights_;

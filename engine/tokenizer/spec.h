@@ -13,7 +13,7 @@
 namespace reprise {
 
 enum class TokenKind : uint8_t {
-    kNormal,   // spelt in byte-level BPE's printable alphabet
+    kNormal,   // spelt in byte-level BPE's printable alphabet, or as its own bytes for longest_match
     kControl,  // an added token with no text in a reply, such as <|im_end|>
     kAdded,    // an added token that a reply shows, such as <think>
     kUnused,   // padding
@@ -26,7 +26,7 @@ struct Splitter {
     bool whole_words_first = false;  // a word found in the vocabulary skips merging
 };
 
-// A byte-level BPE tokenizer as a model's files describe it.
+// A tokenizer as a model's files describe it.
 struct TokenizerSpec {
     std::vector<std::string> tokens;
     std::vector<TokenKind> kinds;
@@ -35,6 +35,7 @@ struct TokenizerSpec {
     std::optional<Token> leading_token;  // put before a raw text prompt
     std::vector<Token> strip_before;     // added tokens that swallow the whitespace before them
     std::vector<Token> strip_after;      // and after them
+    bool longest_match = false;          // RWKV's World tokenizer, which has no merges and no splitter
 };
 
 // The splitter that GGUF's tokenizer.ggml.pre names. Throws for an unknown name.

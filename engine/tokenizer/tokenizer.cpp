@@ -6,6 +6,7 @@
 
 #include "engine/tokenizer/merger.h"
 #include "engine/tokenizer/pattern.h"
+#include "engine/tokenizer/trie.h"
 #include "engine/tokenizer/unicode.h"
 #include "engine/tokenizer/vocabulary.h"
 
@@ -27,6 +28,7 @@ struct Tokenizer::Tables {
                                                      const std::function<bool(const AddedToken&)>& allowed) const;
 
     Vocabulary vocabulary;
+    std::optional<Trie> trie;  // for longest match
     Splitter splitter;
     std::vector<Pattern> patterns;
     std::optional<Token> leading_token;
@@ -46,6 +48,7 @@ Tokenizer::Tables::Tables(TokenizerSpec spec)
         throw std::runtime_error("the tokenizer's leading token " + std::to_string(*leading_token) +
                                  " is not in its vocabulary");
     }
+    if (spec.longest_match) trie.emplace(vocabulary);
     if (splitter.patterns.size() > kMaxPatterns) throw std::runtime_error("the tokenizer has too many split patterns");
     for (const std::string& source : splitter.patterns) patterns.emplace_back(source);
 
@@ -140,11 +143,11 @@ private:
         }
     }
 
-    // A byte that is not UTF-8 is a word by itself.
+    // For BPE, a byte that is not UTF-8 is a word by itself.
     void add_plain(size_t begin, size_t end) {
         while (begin < end) {
             answer_offsets_before(begin + 1);
-            const size_t valid = valid_utf8_prefix(text_.substr(begin, end - begin));
+            const size_t valid = tables_.trie ? end - begin : valid_utf8_prefix(text_.substr(begin, end - begin));
             if (valid > 0) {
                 add_valid(begin, begin + valid);
             } else {
@@ -200,10 +203,12 @@ private:
     }
 
     void add_word(std::string_view word) {
-        if (word.size() > kLongWordBytes) require_room(tables_.vocabulary.fewest_tokens(word));
+        if (word.size() > kLongWordBytes && !tables_.trie) require_room(tables_.vocabulary.fewest_tokens(word));
         const Token whole = tables_.splitter.whole_words_first ? tables_.vocabulary.find(word) : kNoToken;
         if (whole != kNoToken) {
             out_.tokens.push_back(whole);
+        } else if (tables_.trie) {
+            tables_.trie->append_tokens(word, most_tokens_, out_.tokens);
         } else {
             merger_.append_tokens(word, out_.tokens);
         }

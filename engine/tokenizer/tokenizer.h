@@ -35,7 +35,7 @@ struct TooManyTokens : std::runtime_error {
     TooManyTokens() : std::runtime_error("the text has too many tokens") {}
 };
 
-// Byte-level BPE. Safe to use from many threads.
+// Byte-level BPE, or longest match. Safe to use from many threads.
 class Tokenizer {
 public:
     // Throws one line that names the cause if the spec is damaged.

@@ -76,7 +76,10 @@ void Vocabulary::add_tokens(const TokenizerSpec& spec) {
     for (Token token = 0; token < size(); ++token) {
         const std::string& spelling = spec.tokens[token];
         char* begin = bytes_.data() + offsets_[token];
-        char* end = kind(token) == TokenKind::kNormal ? unspell(spelling, begin) : nullptr;
+        char* end = nullptr;
+        if (kind(token) == TokenKind::kNormal) {
+            end = spec.longest_match ? std::ranges::copy(spelling, begin).out : unspell(spelling, begin);
+        }
         if (end == nullptr) {
             end = kind(token) == TokenKind::kUnused ? begin : std::ranges::copy(spelling, begin).out;
         } else if (end != begin) {

@@ -25,14 +25,23 @@ void print_dimensions(const ModelConfig& config) {
     const auto recurrent = std::ranges::count(config.recurrent_layers, true);
     print_row("architecture", "{}", config.architecture);
     print_row("layers", "{} ({} recurrent, {} attention)", config.layers, recurrent, config.layers - recurrent);
-    print_row("width", "{} (feed-forward {})", config.width, config.ffn_width);
-    const AttentionShape& attention = config.attention;
-    print_row("attention", "{} heads and {} key-value heads of {}", attention.heads, attention.kv_heads,
-              attention.head_size);
-    if (recurrent != 0) {
-        const DeltaShape& delta = config.delta;
+    print_row("width", "{} ({} {})", config.width, config.experts.count != 0 ? "shared expert" : "feed-forward",
+              config.ffn_width);
+    if (const ExpertShape& experts = config.experts; experts.count != 0) {
+        print_row("experts", "{} of width {}, of which a token uses {}", experts.count, experts.width, experts.used);
+    }
+    if (const AttentionShape& attention = config.attention; attention.heads != 0) {
+        print_row("attention", "{} heads and {} key-value heads of {}", attention.heads, attention.kv_heads,
+                  attention.head_size);
+    }
+    if (const DeltaShape& delta = config.delta; recurrent != 0 && delta.key_heads != 0) {
         print_row("recurrence", "{} key heads of {} and {} value heads of {}", delta.key_heads, delta.key_size,
                   delta.value_heads, delta.value_size);
+    }
+    if (const RwkvShape& rwkv = config.rwkv; rwkv.head_size != 0) {
+        print_row("recurrence", "{} heads of {}, with ranks {} (decay), {} (rate), {} (value) and {} (gate)",
+                  config.width / rwkv.head_size, rwkv.head_size, rwkv.decay_rank, rwkv.rate_rank, rwkv.residual_rank,
+                  rwkv.gate_rank);
     }
     print_row("vocabulary", "{}", config.vocab);
     print_row("context", "{}", config.context);
@@ -68,6 +77,7 @@ void print_chat(const ModelFile& model) {
     for (const size_t token : model.chat.stop_tokens) {
         stops.push_back(fmt::format("{} {:?}", token, token < tokens.size() ? tokens[token] : ""));
     }
+    print_row("tokenizer", "{}", model.tokenizer.longest_match ? "World" : "byte-level BPE");
     print_row("chat template", "{}", model.chat.chat_template.empty() ? "no" : "yes");
     print_row("stop tokens", "{}", fmt::join(stops, ", "));
     const SamplingParams& sampling = model.chat.sampling;
