@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(reprise VERSION 0.1.0 LANGUAGES CXX)
+project(reprise VERSION 0.2.0 LANGUAGES CXX)
 
 option(REPRISE_TESTS "Build the tests" ON)
 option(REPRISE_GPU_CHECK_ONLY "Build only gpu_check, which needs no libraries" OFF)
@@ -31,6 +31,7 @@ find_package(PkgConfig REQUIRED)
 add_subdirectory(engine)
 add_subdirectory(config)
 add_subdirectory(server)
+include(cmake/install.cmake)
 
 if(REPRISE_TESTS)
     enable_testing()

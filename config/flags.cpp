@@ -2,6 +2,8 @@
 
 #include <CLI/CLI.hpp>
 
+#include "config/version.h"
+
 namespace reprise {
 namespace {
 
@@ -46,7 +48,7 @@ void add_flag(CLI::App& command, const Option& option, Settings& settings) {
 std::optional<Flags> read_flags(const std::vector<std::string>& arguments) {
     Flags flags;
     CLI::App app("An OpenAI-compatible inference server for recurrent and hybrid language models.", "reprise");
-    app.set_version_flag("--version", "reprise " REPRISE_VERSION);
+    app.set_version_flag("--version", version_text());
     app.require_subcommand(0, 1);
     app.footer("Each flag is also a variable (--cache-ram is REPRISE_CACHE_RAM) and a key in the --config file.");
     for (const CommandName& entry : kCommands) {

@@ -145,7 +145,7 @@ def test_threads_that_the_system_refuses_are_one_line(tiny_model):
 
 def test_help_and_version():
     assert "--cache-ram" in run_reprise("serve", "--help").stdout
-    assert re.fullmatch(r"reprise \d+\.\d+\.\d+\n", run_reprise("--version").stdout)
+    assert re.fullmatch(r"reprise \d+\.\d+\.\d+\nbackends: cpu.*\nbuilt: .*\n", run_reprise("--version").stdout)
 
 
 def test_bench_reports_each_workload(tiny_model):
