@@ -22,6 +22,7 @@
 #include "server/monitoring/monitor.h"
 #include "server/routes.h"
 #include "server/served_model.h"
+#include "server/web/page.h"
 
 namespace reprise {
 namespace {
@@ -102,7 +103,9 @@ void drain(Monitor& monitor, HttpServer& http, std::chrono::seconds timeout) {
 
 void serve_until_stopped(const Config& config, const ModelLoader& loader, Monitor& monitor,
                          std::unique_ptr<ServedModel>& model) {
-    HttpServer http(config, {.routes = monitor.routes(),
+    std::vector<Route> routes = monitor.routes();
+    for (Route& route : web::routes(openai::error_json)) routes.push_back(std::move(route));
+    HttpServer http(config, {.routes = std::move(routes),
                              .error_json = openai::error_json,
                              .on_refusal = std::bind_front(&Monitor::note_refusal, &monitor)});
     model = load(config, {loader, std::bind_front(&Monitor::note_request, &monitor)});

@@ -1,0 +1,11 @@
+# Compiles the page's files into reprise_server, as raw strings.
+file(GLOB assets CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/assets/[a-z]*[a-z])
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${assets})
+set(entries "")
+foreach(asset ${assets})
+    cmake_path(GET asset FILENAME name)
+    file(READ ${asset} text)
+    string(APPEND entries "{\"${name}\", R\"asset(${text})asset\"},\n")
+endforeach()
+configure_file(${CMAKE_CURRENT_LIST_DIR}/assets.cpp.in web_assets.cpp @ONLY)
+target_sources(reprise_server PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/web_assets.cpp)
