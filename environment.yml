@@ -17,6 +17,7 @@ dependencies:
   - libutf8proc
   - libvulkan-headers
   - libvulkan-loader
+  - llguidance=1.7.0
   - nlohmann_json=3.12
   - openssl
   - pcre2

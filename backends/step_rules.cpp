@@ -45,11 +45,12 @@ size_t independent_matmuls(std::span<const Op> ops) {
     return count;
 }
 
-void drop_after_wrong_draft(std::span<const Token> tokens, std::vector<TokenChoice>& choices) {
+int drop_after_wrong_draft(std::span<const Token> tokens, std::vector<TokenChoice>& choices) {
     tokens = tokens.last(choices.size());
-    for (size_t i = 1; i < tokens.size(); ++i) {
-        if (tokens[i] != choices[i - 1].token) return choices.resize(i);
+    for (size_t i = 1; i < choices.size(); ++i) {
+        if (tokens[i] != choices[i - 1].token) choices.resize(i);
     }
+    return static_cast<int>(tokens.size() - choices.size());
 }
 
 }  // namespace reprise

@@ -30,6 +30,7 @@ inline std::optional<Token> given_after(const SequenceStep& step, int row) {
 }
 
 // Ends the choices with the first that differs from the next row's token. `tokens` ends with the sequence's last row.
-void drop_after_wrong_draft(std::span<const Token> tokens, std::vector<TokenChoice>& choices);
+// Returns how many were dropped. Their rows count for nothing, even if their numbers are not finite.
+int drop_after_wrong_draft(std::span<const Token> tokens, std::vector<TokenChoice>& choices);
 
 }  // namespace reprise

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -11,6 +12,9 @@
 
 namespace reprise {
 
+class Bell;
+class Guide;
+
 struct GenerationRequest {
     std::string id;  // for the log
     std::vector<Token> prompt;
@@ -18,9 +22,13 @@ struct GenerationRequest {
     // ends of turns.
     std::vector<int> boundaries;
     SamplingParams sampling;
-    int max_tokens = 1;  // at least 1; clamped to what the context has left
+    int max_tokens = 1;  // clamped to what the context has left
     bool ignore_eos = false;
-    std::string cache_salt;  // requests share cached work only if this is equal
+    std::string cache_salt;        // requests share cached work only if this is equal
+    std::shared_ptr<Guide> guide;  // limits the reply's tokens, if set
+    bool score_prompt = false;     // scores are not cached, so all of the prompt is read
+    std::shared_ptr<Bell> bell;    // rung at each update, for a reader of several generations
+    bool admitted = false;         // it is a further choice of a request that has found a place
 };
 
 enum class FinishReason : uint8_t {
@@ -40,6 +48,7 @@ struct GenerationUpdate {
     int cached_tokens = 0;  // prompt tokens that did not go through the weights; set from the first token on
     std::optional<FinishReason> finish;
     std::string error;
+    std::vector<TokenChoice> prompt_scores;  // if asked for, in the first update: of every token but the first
 };
 
 // A request in the engine, read by one thread. Destroying it cancels whatever work is left.

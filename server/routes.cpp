@@ -6,6 +6,7 @@
 
 #include "server/api/dialect.h"
 #include "server/api/openai.h"
+#include "server/api/tokenize.h"
 #include "server/monitoring/log.h"
 
 namespace reprise {
@@ -98,6 +99,12 @@ std::vector<Route> make_routes(ServedModel& model) {
     const auto speaks = [&model](Dialect dialect) {
         return [&model, dialect](const HttpRequest& request) { return generate(request, dialect, model); };
     };
+    const auto answers = [&model](auto answer) {
+        return [&model, answer](const HttpRequest& request) {
+            const Json document = parse_json(request.body.text());
+            return HttpResponse{answer(Field(document), model)};
+        };
+    };
     const auto always = [](const Json& json) {
         return [text = to_text(json)](const HttpRequest& /*request*/) { return HttpResponse{text}; };
     };
@@ -105,6 +112,9 @@ std::vector<Route> make_routes(ServedModel& model) {
     return {
         {"POST", "/v1/chat/completions", speaks(read_chat_completion), openai::error_json},
         {"POST", "/v1/completions", speaks(read_completion), openai::error_json},
+        {"POST", "/tokenize", answers(tokenize), openai::error_json},
+        {"POST", "/detokenize", answers(detokenize), openai::error_json},
+        {"GET", "/tokenizer_info", always(tokenizer_info(model)), openai::error_json},
         {"GET", "/v1/models", always(models), openai::error_json},
         {"GET", "/v1/models/*", always(describe(model)), openai::error_json},
     };

@@ -6,6 +6,7 @@
 #include <random>
 #include <utility>
 
+#include "engine/bell.h"
 #include "server/api_error.h"
 
 namespace reprise {
@@ -30,6 +31,14 @@ std::string read_template_file(const std::string& path) {
     return source.substr(source.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0);
 }
 
+std::string field_of(const Prompt& prompt) {
+    return std::holds_alternative<Conversation>(prompt) ? "messages" : "prompt";
+}
+
+ApiError overflow(int context, const std::string& tokens, const std::string& field) {
+    return {Status::kBadRequest, ContextLengthExceeded(context, tokens).what(), field, "context_length_exceeded"};
+}
+
 uint64_t random_seed() {
     std::random_device device;
     return std::uniform_int_distribution<uint64_t>()(device);
@@ -41,7 +50,7 @@ ServedModel::ServedModel(const Config& config, ModelFile file, ReplyOptions defa
     : name_(config.alias.empty() ? model_name(config.model) : config.alias),
       vocab_(file.config.vocab),
       defaults_(std::move(defaults)),
-      stop_tokens_(file.chat.stop_tokens),
+      chat_(file.chat),
       tokenizer_(std::move(file.tokenizer)) {
     load_template(config, file.chat);
     engine_ = start_engine(config, file, hooks);
@@ -54,54 +63,101 @@ void ServedModel::load_template(const Config& config, const ChatSettings& settin
         return;
     }
     try {
-        const std::string source = chosen ? read_template_file(config.chat_template) : settings.chat_template;
-        chat_template_.emplace(source, settings.bos_text, settings.eos_text);
+        if (chosen) chat_.chat_template = read_template_file(config.chat_template);
+        chat_template_.emplace(chat_.chat_template, settings.bos_text, settings.eos_text);
     } catch (const TemplateError& error) {
         if (chosen) throw std::runtime_error("--chat-template " + config.chat_template + ": " + error.what());
         why_no_chat_ = std::string("This model's chat template cannot be parsed (") + error.what() + ")";
     }
 }
 
-ChatPrompt ServedModel::tokenize(Prompt prompt, const ReplyOptions& options) const {
-    if (auto* tokens = std::get_if<std::vector<Token>>(&prompt)) return {std::move(*tokens)};
+std::vector<ChatPrompt> ServedModel::tokenize(Prompt prompt, const ReplyOptions& options) const {
     const size_t most_tokens = context() + kCountedExcess;
+    const std::string field = field_of(prompt);
+    std::vector<ChatPrompt> inputs;
     try {
-        if (const auto* text = std::get_if<std::string>(&prompt)) return {tokenizer_.encode_prompt(*text, most_tokens)};
+        if (auto* list = std::get_if<std::vector<RawPrompt>>(&prompt)) {
+            for (RawPrompt& raw : *list) {
+                const auto* text = std::get_if<std::string>(&raw);
+                inputs.push_back({text != nullptr ? tokenizer_.encode_prompt(*text, most_tokens)
+                                                  : std::get<std::vector<Token>>(std::move(raw))});
+            }
+            return inputs;
+        }
         if (!chat_template_) {
             throw ApiError(Status::kBadRequest,
                            why_no_chat_ + ". Use /v1/completions, or start the server with --chat-template.",
                            "messages");
         }
-        return render_conversation(std::get<Conversation>(std::move(prompt)), options.template_variables,
-                                   *chat_template_, tokenizer_, most_tokens);
+        inputs.push_back(render_conversation(std::get<Conversation>(std::move(prompt)), options.template_variables,
+                                             *chat_template_, tokenizer_, most_tokens));
+        return inputs;
     } catch (const TooManyTokens&) {
-        throw ContextLengthExceeded(context(), "over " + std::to_string(most_tokens));
+        throw overflow(context(), "over " + std::to_string(most_tokens), field);
     } catch (const TemplateError& error) {
         throw ApiError(Status::kBadRequest, std::string("The chat template refused 'messages': ") + error.what(),
                        "messages");
     }
 }
 
-Reply ServedModel::start(const std::string& id, Prompt prompt, const ReplyOptions& options) {
-    const std::string field = std::holds_alternative<Conversation>(prompt) ? "messages" : "prompt";
-    try {
-        ChatPrompt input = tokenize(std::move(prompt), options);
+// All is checked before anything is queued.
+void ServedModel::check_sizes(std::span<const ChatPrompt> inputs, int choices, const std::string& field) const {
+    size_t tokens = 0;
+    for (const ChatPrompt& input : inputs) {
         if (input.tokens.empty()) throw ApiError(Status::kBadRequest, "'" + field + "' comes to no tokens.", field);
+        if (std::ssize(input.tokens) >= context()) {
+            throw overflow(context(), std::to_string(input.tokens.size()), field);
+        }
+        tokens += input.tokens.size();
+    }
+    if (inputs.size() * choices > kMaxChoices || tokens * choices > kMaxPromptTokens) {
+        throw ApiError(Status::kBadRequest,
+                       "'" + field + "' times 'n' may come to at most " + std::to_string(kMaxChoices) +
+                           " choices and " + std::to_string(kMaxPromptTokens) + " tokens.",
+                       field, "invalid_value");
+    }
+}
 
-        GenerationRequest request{.id = id,
-                                  .prompt = input.tokens,
-                                  .boundaries = std::move(input.boundaries),
-                                  .sampling = options.sampling,
-                                  .max_tokens = options.max_tokens.value_or(context()),
-                                  .ignore_eos = options.ignore_eos,
-                                  .cache_salt = options.cache_salt};
-        request.sampling.seed = options.seed ? *options.seed : random_seed();
-        const Reading reading{options.ignore_eos ? std::span<const Token>() : stop_tokens_, options.stop};
-        return {engine_->submit(std::move(request)), tokenizer_, reading, std::move(input.tokens)};
+// The engine sees each choice as a request of its own. The first reads the prompt, and the others find it in the cache.
+Reply ServedModel::submit(const std::string& id, std::vector<ChatPrompt> inputs, const Constraint& constraint,
+                          const ReplyOptions& options) {
+    const GuideSource make_guide = guides_.prepare(constraint);
+    const bool ignore_eos = options.ignore_eos && !constraint.answer;  // nothing else can follow a whole answer
+    const bool several = inputs.size() * options.choices > 1;
+    const auto bell = several ? std::make_shared<Bell>() : nullptr;
+    Reply reply(tokenizer_, {ignore_eos ? std::span<const Token>() : chat_.stop_tokens, options.stop}, bell);
+    int index = 0;
+    for (ChatPrompt& input : inputs) {
+        std::vector<std::unique_ptr<Generation>> generations;
+        for (int choice = 0; choice < options.choices; ++choice, ++index) {
+            GenerationRequest request{.id = several ? id + "-" + std::to_string(index) : id,
+                                      .prompt = input.tokens,
+                                      .boundaries = input.boundaries,
+                                      .sampling = options.sampling,
+                                      .max_tokens = options.max_tokens.value_or(context()),
+                                      .ignore_eos = ignore_eos,
+                                      .cache_salt = options.cache_salt,
+                                      .guide = make_guide(),
+                                      .score_prompt = options.score_prompt && choice == 0,
+                                      .bell = bell,
+                                      .admitted = index > 0};
+            request.sampling.seed = options.seed ? *options.seed : random_seed();
+            request.sampling.choice = choice;
+            generations.push_back(engine_->submit(std::move(request)));
+        }
+        reply.add(std::move(input.tokens), std::move(generations));
+    }
+    return reply;
+}
+
+Reply ServedModel::start(const std::string& id, Prompt prompt, const ReplyOptions& options) {
+    const std::string field = field_of(prompt);
+    std::vector<ChatPrompt> inputs = tokenize(std::move(prompt), options);
+    check_sizes(inputs, options.choices, field);
+    try {
+        return submit(id, std::move(inputs), Constraint{options.answer}, options);
     } catch (const QueueFull& error) {
         throw ApiError(Status::kTooManyRequests, error.what(), {}, "queue_full");
-    } catch (const ContextLengthExceeded& error) {
-        throw ApiError(Status::kBadRequest, error.what(), field, "context_length_exceeded");
     }
 }
 

@@ -8,6 +8,7 @@ dependencies:
   - transformers=5.17
   - gguf
   - jinja2
+  - jsonschema
   - openai
   - prometheus_client
   - pytest

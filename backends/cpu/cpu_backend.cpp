@@ -154,8 +154,8 @@ private:
             SequenceResult& result = results[i];
             const int end = batch_.first_rows[i] + step.rows;
             result.failed = false;
-            for (int row = batch_.first_rows[i]; row < end; ++row) result.failed |= !all_finite(hidden[row]);
-            drop_after_wrong_draft(std::span(batch_.tokens).first(end), result.choices);
+            const int kept = end - drop_after_wrong_draft(std::span(batch_.tokens).first(end), result.choices);
+            for (int row = batch_.first_rows[i]; row < kept; ++row) result.failed |= !all_finite(hidden[row]);
             for (size_t output = 0; output < result.choices.size(); ++output) result.failed |= requests[output].failed;
             if (step.outputs > 0) last_sampled_[i] = result.choices.back().token;
             requests += step.outputs;

@@ -220,9 +220,10 @@ void StepPlan::collect(std::span<SequenceResult> results) {
         for (int output = entry.outputs - 1; output >= 0; --output) {
             if (!read(entry.first_output + output, choices[output])) first_failure = output;
         }
-        drop_after_wrong_draft(std::span(tokens_).first(entry.first_row + entry.rows), choices);
+        const int kept =
+            entry.rows - drop_after_wrong_draft(std::span(tokens_).first(entry.first_row + entry.rows), choices);
         results[i].failed = first_failure < count(choices) ||
-                            std::ranges::any_of(std::span(failures + entry.first_row, entry.rows), std::identity());
+                            std::ranges::any_of(std::span(failures + entry.first_row, kept), std::identity());
         entry.last = choices.empty() || results[i].failed ? 0 : choices.back().token;
     }
 }

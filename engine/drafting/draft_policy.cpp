@@ -55,16 +55,23 @@ Offer best_offer(int limit, double price, const auto& chance) {
 
 }  // namespace
 
+std::vector<Token> copied_tokens(const Draft& draft, std::span<const Token> tokens) {
+    std::vector<Token> copied(draft.from_head ? 0 : draft.depth);
+    for (size_t i = 0; i < copied.size(); ++i) copied[i] = tokens[draft.source + i % (tokens.size() - draft.source)];
+    return copied;
+}
+
 DraftPolicy::DraftPolicy(DraftMode mode, bool has_head) : mode_(mode), has_head_(has_head) {
     if (mode == DraftMode::kMtp && !has_head) {
         throw std::runtime_error("--draft mtp needs a model with an MTP head, and this one has none.");
     }
 }
 
-Draft DraftPolicy::choose(DraftHistory& history, std::span<const Token> tokens, int limit,
-                          const DraftPrices& prices) const {
+Draft DraftPolicy::choose(DraftHistory& history, std::span<const Token> tokens, int limit, const DraftPrices& prices,
+                          bool head_allowed) const {
     if (mode_ == DraftMode::kOff || limit <= 0) return {};
-    if (mode_ == DraftMode::kMtp) return {.depth = std::min(limit, kFixedHeadDepth), .from_head = true};
+    const int head_limit = has_head_ && head_allowed ? limit : 0;
+    if (mode_ == DraftMode::kMtp) return {.depth = std::min(head_limit, kFixedHeadDepth), .from_head = true};
 
     catch_up(history, tokens);
     const int match = history.ngrams.match_length();
@@ -77,7 +84,7 @@ Draft DraftPolicy::choose(DraftHistory& history, std::span<const Token> tokens, 
     });
     const double head_chance = history.from_head.estimate(head_rate_.estimate(kHeadPrior));
     const Offer head =
-        best_offer(has_head_ ? std::min(limit, kMaxHeadDepth) : 0, prices.from_head, [&](int) { return head_chance; });
+        best_offer(std::min(head_limit, kMaxHeadDepth), prices.from_head, [&](int) { return head_chance; });
     if (head.speedup > copied.speedup) return {.depth = head.depth, .from_head = true};
     return {.depth = copied.depth, .source = source};
 }

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <span>
+#include <vector>
 
 #include "engine/drafting/ngram_index.h"
 #include "engine/engine.h"
@@ -13,6 +14,9 @@ struct Draft {
     bool from_head = false;  // the model's draft head proposes the tokens; otherwise they are copied from `source` on
     int source = 0;
 };
+
+// The tokens of a draft that is copied from `tokens`. A copy may run on into itself.
+std::vector<Token> copied_tokens(const Draft& draft, std::span<const Token> tokens);
 
 // What a draft token adds to a step, in units of the time that one stream's token takes without drafts.
 struct DraftPrices {
@@ -52,8 +56,9 @@ public:
     // Throws if the mode needs a draft head that the model lacks.
     DraftPolicy(DraftMode mode, bool has_head);
 
-    // At most `limit` tokens to follow `tokens`.
-    Draft choose(DraftHistory& history, std::span<const Token> tokens, int limit, const DraftPrices& prices) const;
+    // At most `limit` tokens to follow `tokens`, from the head only if `head_allowed` is set.
+    Draft choose(DraftHistory& history, std::span<const Token> tokens, int limit, const DraftPrices& prices,
+                 bool head_allowed) const;
     // Call after each decoding step, with or without drafts.
     void learn(DraftHistory& history, const Draft& draft, int accepted);
 

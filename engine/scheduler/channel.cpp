@@ -15,16 +15,19 @@ void Channel::send(GenerationUpdate update) {
         unread_.cached_tokens = update.cached_tokens;
         unread_.finish = update.finish;
         unread_.error = std::move(update.error);
+        if (!update.prompt_scores.empty()) unread_.prompt_scores = std::move(update.prompt_scores);
         backlogged_ = unread_.tokens.size() >= kMaxUnread;
     }
     signal_.notify_one();
+    if (bell_) bell_->ring();
 }
 
 GenerationUpdate Channel::receive(std::chrono::milliseconds timeout) {
     std::unique_lock lock(mutex_);
     if (timeout.count() > 0) signal_.wait_for(lock, timeout, [&] { return !unread_.tokens.empty() || unread_.finish; });
     if (backlogged_.exchange(false)) inbox_->wake();
-    return {std::exchange(unread_.tokens, {}), unread_.cached_tokens, unread_.finish, unread_.error};
+    return {std::exchange(unread_.tokens, {}), unread_.cached_tokens, unread_.finish, unread_.error,
+            std::exchange(unread_.prompt_scores, {})};
 }
 
 void Channel::cancel() {

@@ -22,10 +22,10 @@ private:
 }  // namespace
 
 std::unique_ptr<Generation> Inbox::submit(GenerationRequest request, std::chrono::steady_clock::time_point now) {
-    auto channel = std::make_shared<Channel>(shared_from_this());
+    auto channel = std::make_shared<Channel>(shared_from_this(), request.bell);
     {
         const std::scoped_lock lock(mutex_);
-        if (open_ >= capacity_) throw QueueFull();
+        if (open_ >= capacity_ && !request.admitted) throw QueueFull();
         arrivals_.push_back({std::move(request), channel, now});
         ++open_;
     }
@@ -36,14 +36,6 @@ std::unique_ptr<Generation> Inbox::submit(GenerationRequest request, std::chrono
 void Inbox::vacate() {
     const std::scoped_lock lock(mutex_);
     --open_;
-}
-
-void Inbox::wake() {
-    {
-        const std::scoped_lock lock(mutex_);
-        woken_ = true;
-    }
-    signal_.notify_one();
 }
 
 int Inbox::open() {
@@ -59,12 +51,6 @@ bool Inbox::has_arrivals() {
 std::vector<Arrival> Inbox::take() {
     const std::scoped_lock lock(mutex_);
     return std::exchange(arrivals_, {});
-}
-
-void Inbox::sleep() {
-    std::unique_lock lock(mutex_);
-    signal_.wait(lock, [&] { return woken_; });
-    woken_ = false;
 }
 
 }  // namespace reprise

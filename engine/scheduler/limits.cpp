@@ -1,5 +1,7 @@
 #include "engine/scheduler/limits.h"
 
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
 #include <stdexcept>
 #include <string>
@@ -48,6 +50,11 @@ int resolve_context(const BufferSizes& sizes, const EngineOptions& options) {
 Limits resolve_limits(const BackendTraits& traits, const EngineOptions& options) {
     Limits limits;
     limits.slots = std::min(options.slots, traits.max_rows);
+    if (limits.slots < options.slots) {
+        spdlog::warn(
+            "--slots {} is more than one step can serve on this device: {} will run at once, and the rest wait",
+            options.slots, limits.slots);
+    }
     limits.context = resolve_context(traits.sizes, options);
     limits.cache_budget =
         std::min(options.memory, options.cache_ram.value_or(std::min(options.memory / 4, kMostDefaultCache)));

@@ -33,7 +33,7 @@ StepShape share_streams(std::span<RowShare* const> streams, int spare_rows, cons
     for (RowShare* share : streams) {
         Sequence& sequence = *share->sequence;
         const int limit = std::min({kMaxDrafts, spare_rows, sequence.max_length - sequence.length() - 1});
-        share->draft = policy.choose(sequence.slot.drafts, sequence.tokens, limit, prices);
+        share->draft = policy.choose(sequence.slot.drafts, sequence.tokens, limit, prices, sequence.has_steady_mask(1));
         share->rows = 1 + share->draft.depth;
         spare_rows -= share->draft.depth;
         add_to_shape(shape, *share);

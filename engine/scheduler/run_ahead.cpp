@@ -11,9 +11,11 @@ namespace {
 
 // After this many steps the queue is left to empty, for the chores that come between steps.
 constexpr int kMostStepsInARow = 16;
+// A wrong guess at a mask costs its sequence a whole step, so it takes a long run of equal masks to risk one.
+constexpr int kSteadyMasks = 16;
 
 bool is_plain_stream(const RowShare& share) {
-    return share.rows == 1 && !share.sequence->reading();
+    return share.rows == 1 && !share.sequence->reading() && share.sequence->has_steady_mask(kSteadyMasks);
 }
 
 }  // namespace
@@ -47,6 +49,7 @@ std::vector<StepEntry> Scheduler::plan_ahead(std::vector<StepEntry>& entries) {
 void Scheduler::run_ahead(std::vector<StepEntry> entries) {
     const std::vector<Sequence*> streams = slots_.ready();
     std::vector<std::optional<Ending>> endings(streams.size());
+    std::vector<char> misguessed(streams.size());
     int unfinished = 0;
     const auto launch = [&](std::vector<StepEntry>& step) {
         if (step.empty()) return;
@@ -64,16 +67,20 @@ void Scheduler::run_ahead(std::vector<StepEntry> entries) {
         TimePoint start = clock_();
         launch(entries);
         for (int steps = 1; !entries.empty(); ++steps) {
-            const bool goes_on = steps < kMostStepsInARow &&
+            // The device is busy with this step while the masks that were guessed for it are checked.
+            for (size_t i = 0; i < streams.size(); ++i)
+                misguessed[i] = !endings[i] && !masking_.confirm_guess(*streams[i]);
+            const bool goes_on = steps < kMostStepsInARow && std::ranges::none_of(misguessed, std::identity()) &&
                                  std::ranges::none_of(endings, [](const auto& ending) { return ending.has_value(); });
             std::vector<StepEntry> next = goes_on ? plan_ahead(entries) : std::vector<StepEntry>();
             launch(next);
             finish();
             const TimePoint now = clock_();
-            costs_.learn({.streams = static_cast<int>(streams.size())},
-                         std::chrono::duration<double>(now - std::exchange(start, now)).count());
+            learn_time({.streams = static_cast<int>(streams.size())}, now - std::exchange(start, now));
             for (size_t i = 0; i < streams.size(); ++i) {
-                if (!endings[i]) {
+                if (misguessed[i] && !results_[i].failed) {
+                    entries[i].commit(0, cache_);
+                } else if (!endings[i]) {
                     endings[i] = commit(std::move(entries[i]), results_[i]);
                 } else if (endings[i]->keep_work && !results_[i].failed) {
                     entries[i].commit(1, cache_);  // the stop token has been read

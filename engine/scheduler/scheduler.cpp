@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <exception>
+#include <iterator>
 #include <utility>
 
 #include "backends/device_lost.h"
@@ -20,6 +21,14 @@ void note_start(Sequence& sequence, TimePoint now) {
         report.matched = std::max(report.matched, from.end());
     }
     if (!report.started) report.started = now;
+}
+
+// Moves the scores of prompt tokens from the start of `choices` to the sequence.
+void take_scores(Sequence& sequence, std::vector<TokenChoice>& choices) {
+    const int count = std::min(sequence.unscored, static_cast<int>(choices.size()));
+    std::move(choices.begin(), choices.begin() + count, std::back_inserter(sequence.prompt_scores));
+    choices.erase(choices.begin(), choices.begin() + count);
+    sequence.unscored -= count;
 }
 
 }  // namespace
@@ -67,6 +76,7 @@ void Scheduler::take_arrivals() {
         sequence->prompt_length = sequence->length();
         sequence->max_length =
             sequence->length() + std::min(arrival.request.max_tokens, limits_.context - sequence->length());
+        sequence->unscored = arrival.request.score_prompt ? sequence->length() - 1 : 0;
         sequence->request = std::move(arrival.request);
         sequence->channel = std::move(arrival.channel);
         sequence->report.arrived = arrival.time;
@@ -83,9 +93,30 @@ void Scheduler::remove_cancelled() {
     }
 }
 
+// The ready sequences, but for those that wait for a mask.
+std::vector<Sequence*> Scheduler::runnable() {
+    std::vector<Sequence*> ready = slots_.ready();
+    for (Sequence* sequence : ready) {
+        if (!sequence->request.guide) continue;
+        sequence->mask_worker = std::make_unique<MaskWorker>(std::move(sequence->request.guide),
+                                                             [inbox = inbox_.shared_from_this()] { inbox->wake(); });
+    }
+    std::erase_if(ready, [&](Sequence* sequence) {
+        if (masking_.collect(*sequence)) return false;
+        if (!sequence->known.error.empty()) {
+            fail(*sequence, sequence->known.error);
+            inbox_.wake();  // its slot is free for the next step
+        }
+        return true;
+    });
+    return ready;
+}
+
 std::vector<StepEntry> Scheduler::plan() {
+    std::vector<RowShare> shares = share_rows(runnable(), backend_.traits(), costs_, drafts_);
+    masking_.fit_drafts(shares);
     std::vector<StepEntry> entries;
-    for (const RowShare& share : share_rows(slots_.ready(), backend_.traits(), costs_, drafts_)) {
+    for (const RowShare& share : shares) {
         if (share.rows == 0 || !slots_.is_running(*share.sequence)) continue;
         do {
             if (std::optional<StepEntry> entry = StepEntry::plan(share, cache_)) {
@@ -123,12 +154,20 @@ void Scheduler::run(std::vector<StepEntry> entries) {
         }
         return;
     }
-    costs_.learn(shape, std::chrono::duration<double>(clock_() - start).count());
+    learn_time(shape, clock_() - start);
+    for (size_t i = 0; i < entries.size(); ++i) {
+        if (!results_[i].failed) Masking::ask_after(entries[i].share(), results_[i].choices);
+    }
     for (size_t i = 0; i < entries.size(); ++i) {
         Sequence& sequence = entries[i].sequence();
         const std::optional<Ending> ending = commit(std::move(entries[i]), results_[i]);
         if (ending) end(sequence, *ending);
     }
+}
+
+void Scheduler::learn_time(const StepShape& shape, std::chrono::duration<double> time) {
+    costs_.learn(shape, time.count());
+    masking_.note_step(time);
 }
 
 std::optional<Scheduler::Ending> Scheduler::commit(StepEntry entry, SequenceResult& result) {
@@ -140,11 +179,15 @@ std::optional<Scheduler::Ending> Scheduler::commit(StepEntry entry, SequenceResu
 
     const RowShare& share = entry.share();
     const bool was_reading = sequence.reading();
+    take_scores(sequence, result.choices);
+    masking_.confirm_drafts(share, result.choices);
     GenerationUpdate update = accept(sequence, result.choices);
     const int tokens = static_cast<int>(update.tokens.size());
     const std::optional<FinishReason> finish = update.finish;
-    if (tokens > 0) {
+    if (!finish) Masking::ask_next(sequence);
+    if (!result.choices.empty()) {
         if (!sequence.report.first_token) sequence.report.first_token = clock_();
+        update.prompt_scores = std::move(sequence.prompt_scores);
         sequence.channel->send(std::move(update));
     }
     entry.commit(was_reading ? share.rows : tokens, cache_);
@@ -161,6 +204,7 @@ std::optional<Scheduler::Ending> Scheduler::commit(StepEntry entry, SequenceResu
 // Appends the chosen tokens to the sequence, up to the one that ends it. All but the last equalled their drafts.
 GenerationUpdate Scheduler::accept(Sequence& sequence, std::vector<TokenChoice>& choices) const {
     GenerationUpdate update{.cached_tokens = sequence.report.cached_tokens()};
+    if (!choices.empty() && sequence.max_length == sequence.prompt_length) update.finish = FinishReason::kLength;
     for (size_t i = 0; i < choices.size() && !update.finish; ++i) {
         const Token token = choices[i].token;
         const bool drafted = i + 1 < choices.size();

@@ -9,6 +9,7 @@
 
 #include "engine/scheduler/inbox.h"
 #include "engine/scheduler/limits.h"
+#include "engine/scheduler/masking.h"
 #include "engine/scheduler/slots.h"
 #include "engine/scheduler/step_entry.h"
 
@@ -47,9 +48,11 @@ private:
 
     void take_arrivals();
     void remove_cancelled();
+    std::vector<Sequence*> runnable();
     std::vector<StepEntry> plan();
     static Description describe(std::vector<StepEntry>& entries);
     void run(std::vector<StepEntry> entries);
+    void learn_time(const StepShape& shape, std::chrono::duration<double> time);
     std::optional<Ending> commit(StepEntry entry, SequenceResult& result);
     GenerationUpdate accept(Sequence& sequence, std::vector<TokenChoice>& choices) const;
     static Ending report_failure(Sequence& sequence, const std::string& error);
@@ -70,6 +73,7 @@ private:
     WorkTotals ended_;
     DraftPolicy drafts_;
     StepCosts costs_;
+    Masking masking_;
     Cache cache_;
     std::unique_ptr<DiskCache> disk_;
     Slots slots_;

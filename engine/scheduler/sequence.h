@@ -12,6 +12,7 @@
 #include "engine/cache/reply_tail.h"
 #include "engine/drafting/draft_policy.h"
 #include "engine/scheduler/channel.h"
+#include "engine/scheduler/mask_worker.h"
 
 namespace reprise {
 
@@ -55,6 +56,12 @@ struct Sequence {
     Slot slot;
     RequestReport report;
 
+    std::vector<TokenChoice> prompt_scores;  // until they are sent
+    int unscored = 0;                        // tokens at the end of the prompt whose scores are still owed
+
+    std::unique_ptr<MaskWorker> mask_worker;  // it takes over the request's guide when the sequence first runs
+    KnownMasks known;
+
     // While it waits for another sequence to read a prefix that they share: which, and how far.
     uint64_t leader = 0;
     int leader_position = 0;
@@ -67,8 +74,12 @@ struct Sequence {
     // It is still working through the tokens that it had when it took its slot.
     [[nodiscard]] bool reading() const { return position() < slot.placement.length(); }
     [[nodiscard]] CacheKey key() const { return {request.cache_salt, tokens}; }
-    // The last token must run, for its logits.
-    [[nodiscard]] CacheKey reusable() const { return {request.cache_salt, std::span(tokens).first(tokens.size() - 1)}; }
+    [[nodiscard]] std::span<const Token> reply() const { return std::span(tokens).subspan(prompt_length); }
+    // The first position whose logits are needed, and which must therefore run.
+    [[nodiscard]] int first_output() const { return length() - 1 - unscored; }
+    [[nodiscard]] CacheKey reusable() const { return {request.cache_salt, std::span(tokens).first(first_output())}; }
+    // Its last `count` tokens had the mask that the next has, so the one after may well have it too.
+    [[nodiscard]] bool has_steady_mask(int count) const { return !mask_worker || known.repeats >= count; }
 };
 
 }  // namespace reprise

@@ -25,10 +25,7 @@ bool take_until(std::vector<Buffer>& buffers, int count, Pool pool, Cache& cache
 std::optional<StepEntry> StepEntry::plan(const RowShare& share, Cache& cache) {
     for (const bool generous : {true, false}) {
         StepEntry entry(generous ? share : RowShare{share.sequence, share.rows - share.draft.depth});
-        if (entry.take_pages(cache) && entry.take_recurrence(cache, generous)) {
-            entry.take_checkpoints(cache);
-            return entry;
-        }
+        if (entry.take_buffers(cache, generous)) return entry;
     }
     return std::nullopt;
 }
@@ -40,12 +37,18 @@ std::optional<StepEntry> StepEntry::plan_next(int index, Cache& cache) {
         if (current.state.id() != fold_->state.id()) still_read_.push_back(current.state);
     }
     advance(1, cache);
-    std::optional<StepEntry> next = plan(share_, cache);
-    if (next) {
-        next->feed_from_ = index;
-        ++next->length_;
-    }
+    StepEntry next(share_);
+    next.feed_from_ = index;
+    next.tentative_ = sequence().mask_worker != nullptr;
+    ++next.length_;
+    if (!next.take_buffers(cache, true)) return std::nullopt;
     return next;
+}
+
+bool StepEntry::take_buffers(Cache& cache, bool generous) {
+    if (!take_pages(cache) || !take_recurrence(cache, generous)) return false;
+    take_checkpoints(cache);
+    return true;
 }
 
 bool StepEntry::take_pages(Cache& cache) {
@@ -66,8 +69,8 @@ std::optional<int> StepEntry::best_fold() const {
         if (current.position >= slot.placement.anchor()) return std::nullopt;
         return std::clamp(slot.placement.anchor(), position_, end());
     }
-    // The first row is certain, so the state never holds a draft and there is nothing to roll back.
-    if (end() - current.position >= kFoldInterval) return position_ + 1;
+    // The state holds only rows that are certain, so there is never anything to roll back.
+    if (end() - current.position >= kFoldInterval) return position_ + (tentative_ ? 0 : 1);
     return std::nullopt;
 }
 
@@ -106,10 +109,9 @@ SequenceStep StepEntry::describe(std::vector<PageCopy>& page_copies) {
         owner.slot.borrows_page = false;
     }
     const Draft& draft = share_.draft;
-    for (int i = 0; i < draft.depth && !draft.from_head; ++i) {
-        const Token token = owner.tokens[draft.source + i];
-        owner.tokens.push_back(token);
-    }
+    const int outputs = std::clamp(end() - length_ + 1 + owner.unscored, 0, share_.rows);
+    describe_masks(outputs);
+    for (const Token token : copied_tokens(draft, owner.tokens)) owner.tokens.push_back(token);
 
     for (const Saved& saved : checkpoints_) saves_.push_back({saved.checkpoint.position, saved.checkpoint.state.id()});
     if (fold_) saves_.push_back({fold_->position, fold_->state.id()});
@@ -130,9 +132,19 @@ SequenceStep StepEntry::describe(std::vector<PageCopy>& page_copies) {
         .records = ids(records_),
         .saves = saves_,
         .pages = ids(std::span(pages).first(std::min<size_t>(pages.size(), pages_for(end())))),
-        .outputs = std::max(0, end() - length_ + 1),
+        .outputs = outputs,
         .sampling = &owner.request.sampling,
+        .masks = masks_,
     };
+}
+
+// Rows past the known masks take the last of them as a guess.
+void StepEntry::describe_masks(int outputs) {
+    const std::vector<Mask>& known = sequence().known.masks;
+    for (int next = end() - outputs + 1; next <= end() && !known.empty(); ++next) {
+        const Mask mask = next < length_ ? nullptr : known[std::min<size_t>(next - length_, known.size() - 1)];
+        masks_.push_back(mask ? mask->data() : nullptr);
+    }
 }
 
 void StepEntry::commit(int rows, Cache& cache) {

@@ -18,6 +18,7 @@ public:
     static std::optional<StepEntry> plan(const RowShare& share, Cache& cache);
     // While this entry of one decoding row runs, as number `index` of its step: moves the sequence past it at once, and
     // plans the row of the token that it will yield. It must still be committed, and is still discarded if it fails.
+    // If the sequence has a guide, the new entry runs under a guessed mask, and may be committed with no rows.
     std::optional<StepEntry> plan_next(int index, Cache& cache);
 
     [[nodiscard]] const RowShare& share() const { return share_; }
@@ -34,6 +35,8 @@ private:
     explicit StepEntry(const RowShare& share)
         : share_(share), position_(share.sequence->position()), length_(share.sequence->length()) {}
 
+    bool take_buffers(Cache& cache, bool generous);
+    void describe_masks(int outputs);
     [[nodiscard]] int end() const { return position_ + share_.rows; }
     [[nodiscard]] std::optional<int> best_fold() const;
     bool take_pages(Cache& cache);
@@ -52,6 +55,7 @@ private:
     int position_;
     int length_;
     int feed_from_ = -1;
+    bool tentative_ = false;  // its row may have to run again
     bool advanced_ = false;
     Buffer copied_page_;              // the copy to make of a borrowed page; after `describe`, the borrowed one
     std::optional<Checkpoint> fold_;  // the sequence's next state
@@ -61,6 +65,7 @@ private:
 
     std::vector<BufferId> ids_;
     std::vector<StateSave> saves_;
+    std::vector<const uint32_t*> masks_;
 };
 
 }  // namespace reprise

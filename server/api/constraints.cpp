@@ -1,12 +1,39 @@
 #include "server/api/constraints.h"
 
+#include <cmath>
 #include <nlohmann/json.hpp>
 #include <utility>
+
+#include "server/api_error.h"
 
 namespace reprise {
 namespace {
 
 constexpr const char* kAnyObject = R"({"type":"object"})";
+constexpr int kMaxCounted = 20'000;
+constexpr double kUnreachableCount = 1 << 24;  // more than any context has tokens
+
+// llguidance writes out a rule for each counted item before it looks at its limits.
+void limit_counts(Json& node, double& counted, const std::string& field) {
+    if (!node.is_structured()) return;
+    for (const std::string keyword : {"minItems", "maxItems", "minProperties", "maxProperties"}) {
+        if (!node.contains(keyword) || !node[keyword].is_number()) continue;
+        const double count = std::abs(node[keyword].get<double>());
+        if (keyword.starts_with("max") && count >= kUnreachableCount && node.contains("type")) {
+            node.erase(keyword);  // generators of schemas write 2147483647 for no limit
+            continue;
+        }
+        counted += count;
+        if (counted > kMaxCounted) {
+            throw ApiError(Status::kBadRequest,
+                           "'" + keyword +
+                               "' cannot be honoured: a schema's counts of items and properties may add up to " +
+                               std::to_string(kMaxCounted) + " at most.",
+                           field, "invalid_value");
+        }
+    }
+    for (Json& child : node) limit_counts(child, counted, field);
+}
 
 using Reader = std::optional<Grammar> (*)(const Field&);
 
@@ -41,22 +68,29 @@ std::optional<Grammar> read_choices(const Field& list) {
 }  // namespace
 
 // Free whitespace would let a model pad for ever. The schema's own options are replaced, as they could turn checks off.
-std::string lark_json(const Json& schema) {
+std::string lark_json(const Json& schema, const std::string& field) {
     Json root = schema.is_object() ? schema : Json{{"allOf", Json::array({schema})}};
+    double counted = 0;
+    limit_counts(root, counted, field);
     root["x-guidance"] = {{"whitespace_flexible", false}, {"item_separator", ", ?"}, {"key_separator", ": ?"}};
     return "%json " + to_text(root);
 }
 
 std::string lark_json(const Field& schema) {
     if (!schema) schema.refuse("is required", "missing_required_parameter");
-    const Json value = parse_json(schema.is_string() ? schema.string() : schema.text());
+    Json value;
+    try {
+        value = parse_json(schema.is_string() ? schema.string() : schema.text());
+    } catch (const ApiError&) {
+        schema.refuse("is a string that does not hold valid JSON");
+    }
     if (!value.is_object() && !value.is_boolean()) schema.refuse("must be a JSON schema", "invalid_type");
-    return lark_json(value);
+    return lark_json(value, schema.path());
 }
 
 std::optional<Grammar> read_response_format(const Field& format) {
     if (!format || format.members().empty()) return std::nullopt;
-    const std::string& type = format["type"].string();
+    const std::string type = format["type"].string();
     if (type == "text") return std::nullopt;
     if (type != "json_object" && type != "json_schema") {
         format["type"].refuse("must be text, json_object or json_schema");

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
+#include "server/api/constraints.h"
 #include "server/api/request_options.h"
 #include "server/reply/utf8.h"
 
@@ -20,15 +21,11 @@ struct Unsupported {
 
 void refuse_unsupported(const Field& body) {
     static const Unsupported kOptions[] = {
-        {"n", {"1", "1.0"}},
-        {"best_of", {"1", "1.0"}},
-        {"echo", {"false"}},
         {"suffix", {R"("")"}},
         {"tools", {"[]"}},
         {"tool_choice", {R"("none")", R"("auto")"}},
         {"functions", {"[]"}},
         {"function_call", {R"("none")", R"("auto")"}},
-        {"response_format", {R"({"type":"text"})", "{}"}},
         {"modalities", {R"(["text"])"}},
         {"audio"},
         {"web_search_options"},
@@ -36,15 +33,10 @@ void refuse_unsupported(const Field& body) {
         {"add_generation_prompt", {"true"}},
         {"continue_final_message", {"false"}},
         {"grammar", {R"("")"}},
-        {"guided_choice"},
         {"guided_grammar"},
-        {"guided_json"},
-        {"guided_regex"},
-        {"json_schema"},
         {"min_tokens", {"0"}},
         {"prompt_logprobs"},
         {"stop_token_ids", {"[]"}},
-        {"structured_outputs"},
         {"use_beam_search", {"false"}},
     };
     for (const Unsupported& option : kOptions) {
@@ -91,6 +83,19 @@ bool is_true(const Field& field) {
     return field && field.boolean();
 }
 
+ReplyOptions read_choices(const Field& body, ReplyOptions options) {
+    constexpr int kMaxChoices = 128;
+    if (const Field count = body["n"]) options.choices = static_cast<int>(count.integer(1, kMaxChoices));
+    if (const Field best = body["best_of"]; best && best.integer(1) != options.choices) {
+        best.refuse("is not supported, except as the value of 'n'", "unsupported_parameter");
+    }
+    if (is_true(body["echo"]) && body["messages"]) {
+        body["echo"].refuse("is not supported with 'messages'", "unsupported_parameter");
+    }
+    options.answer = read_answer_grammar(body);
+    return options;
+}
+
 const char* finish_reason(Finish reason) {
     return reason == Finish::kLength ? "length" : reason == Finish::kToolCalls ? "tool_calls" : "stop";
 }
@@ -105,7 +110,7 @@ Call read_common_fields(const Field& body, const ServedModel& model, std::string
     refuse_unsupported(body);
     if (const Field name = body["model"]) (void)name.string();  // any name means the served model
     return {.id = random_id(id_prefix),
-            .options = read_options(body, model.defaults(), model.vocab()),
+            .options = read_choices(body, read_options(body, model.defaults(), model.vocab())),
             .stream = is_true(body["stream"])};
 }
 

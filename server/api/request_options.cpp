@@ -75,7 +75,7 @@ void for_each_option(ReplyOptions& options, int vocab, const auto& visit) {
         options.seed = field.text() == "-1" ? std::nullopt : std::optional(field.bits());
     });
     for (const char* name : {"max_tokens", "max_completion_tokens"}) {
-        visit(name, [&](const Field& field) { options.max_tokens = capped_integer(field, 1); });
+        visit(name, [&](const Field& field) { options.max_tokens = capped_integer(field, 0); });
     }
     visit("stop", [&](const Field& field) { options.stop = read_stop_strings(field); });
     visit("ignore_eos", [&](const Field& field) { options.ignore_eos = field.boolean(); });
@@ -94,6 +94,10 @@ ReplyOptions read_options(const Field& body, ReplyOptions options, int vocab) {
     for_each_option(options, vocab, [&](const char* name, const auto& read) {
         if (const Field field = body[name]) read(field);
     });
+    if (options.max_tokens == 0 && !(body["echo"] && body["echo"].boolean())) {
+        body[body["max_completion_tokens"] ? "max_completion_tokens" : "max_tokens"].refuse(
+            "must be at least 1, unless 'echo' is true");
+    }
     return options;
 }
 

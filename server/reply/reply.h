@@ -2,7 +2,6 @@
 
 #include <chrono>
 #include <memory>
-#include <optional>
 #include <vector>
 
 #include "engine/generation.h"
@@ -12,25 +11,38 @@
 
 namespace reprise {
 
-// Turns a generation's tokens into events, which do not depend on when the tokens arrive. Destroying it cancels.
+// Turns the tokens of a request's choices into events. Those of one choice do not depend on when its tokens arrive.
+// Destroying it cancels.
 class Reply {
 public:
-    Reply(std::unique_ptr<Generation> generation, const Tokenizer& tokenizer, const Reading& reading,
-          std::vector<Token> prompt);
+    // If there will be several choices, all their generations must ring `bell`.
+    Reply(const Tokenizer& tokenizer, Reading reading, std::shared_ptr<Bell> bell = nullptr);
 
-    // Returns as soon as there are events, or with none after `timeout`. Throws ApiError if the generation failed.
+    // Adds the next choices, which share a prompt. The first has its scores, if there are any.
+    void add(std::vector<Token> prompt, std::vector<std::unique_ptr<Generation>> generations);
+
+    // Returns as soon as there are events, or with none after `timeout`. Throws ApiError if a generation failed.
     std::vector<Event> wait(std::chrono::milliseconds timeout);
-    [[nodiscard]] bool finished() const { return generation_ == nullptr; }
+    [[nodiscard]] bool finished() const { return open_ == 0; }
     // So far.
     [[nodiscard]] const Usage& usage() const { return usage_; }
 
 private:
-    FinishEvent finish(bool cut_short);
+    struct Choice {
+        int index;
+        std::shared_ptr<PromptEvent> prompt;     // has the index of the first choice that shares it; null once sent
+        std::unique_ptr<Generation> generation;  // null once finished
+        ChoiceReader reader;
+    };
 
-    std::unique_ptr<Generation> generation_;
-    ChoiceReader reader_;
+    void read(Choice& choice, std::chrono::milliseconds timeout, std::vector<Event>& events);
+
+    const Tokenizer& tokenizer_;
+    std::unique_ptr<const Reading> reading_;
+    std::shared_ptr<Bell> bell_;
+    std::vector<std::unique_ptr<Choice>> choices_;
+    int open_ = 0;
     Usage usage_;
-    std::optional<PromptEvent> prompt_;  // until it is sent
 };
 
 }  // namespace reprise

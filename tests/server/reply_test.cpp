@@ -112,7 +112,10 @@ struct Counting final : Generation {
 // The reply's text, and how it ended.
 std::pair<std::string, FinishEvent> read_reply(int burst, FinishReason reason, const Reading& reading) {
     static const Tokenizer tokenizer({{"a", "b", "c", "d", "e", "f"}, std::vector(6, TokenKind::kNormal)});
-    Reply reply(std::make_unique<Counting>(burst, reason), tokenizer, reading, {0});
+    std::vector<std::unique_ptr<Generation>> generations;
+    generations.push_back(std::make_unique<Counting>(burst, reason));
+    Reply reply(tokenizer, reading);
+    reply.add({0}, std::move(generations));
     std::string text;
     Event last;
     while (!reply.finished()) {

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "sampling/params.h"
+
+namespace reprise {
+
+// A bit for each token, set where it is allowed. A null mask allows all.
+using MaskBits = std::vector<uint32_t>;
+using Mask = std::shared_ptr<const MaskBits>;
+
+inline MaskBits no_tokens(int vocab) {
+    return MaskBits((vocab + 31) / 32);
+}
+
+inline void allow(MaskBits& bits, Token token) {
+    bits[token / 32] |= 1U << (token % 32);
+}
+
+inline bool allows(const Mask& mask, Token token) {
+    return !mask || ((*mask)[token / 32] >> (token % 32) & 1) != 0;
+}
+
+inline bool same_mask(const Mask& a, const Mask& b) {
+    return a == b || (a && b && *a == *b);
+}
+
+// Says which tokens may come next in one reply. Used by one thread at a time.
+class Guide {
+public:
+    virtual ~Guide() = default;
+
+    // Depends on nothing but `reply`, each token of which was allowed where it stands. It is quick if `reply` differs
+    // from that of the last call only near its end. Throws GrammarError.
+    virtual Mask mask_after(std::span<const Token> reply) = 0;
+};
+
+}  // namespace reprise

@@ -1,0 +1,49 @@
+#include "server/guide_factory.h"
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "sampling/reasoning_guide.h"
+#include "server/api_error.h"
+
+namespace reprise {
+
+std::shared_ptr<const TokenTable> GuideFactory::table() {
+    const std::scoped_lock lock(table_mutex_);
+    if (!table_) {
+        auto table = std::make_shared<TokenTable>(std::vector(stop_tokens_.begin(), stop_tokens_.end()));
+        for (Token token = 0; token < vocab_; ++token) {
+            table->add(tokenizer_.name(token), tokenizer_.name(token) != tokenizer_.text(token));
+        }
+        table_ = std::move(table);
+    }
+    return table_;
+}
+
+const GrammarCompiler& GuideFactory::compiler() {
+    const std::scoped_lock lock(compiler_mutex_);
+    return compiler_ ? *compiler_ : compiler_.emplace(table());
+}
+
+GuideSource GuideFactory::compile(const Grammar& grammar) {
+    try {
+        return compiler().compile(grammar);
+    } catch (const GrammarError& error) {
+        throw ApiError(Status::kBadRequest, "'" + grammar.field + "' cannot be honoured: " + error.what(),
+                       grammar.field, "invalid_value");
+    }
+}
+
+GuideSource GuideFactory::prepare(const Constraint& constraint) {
+    GuideSource answer = constraint.answer ? compile(*constraint.answer) : [] { return nullptr; };
+    if (!constraint.reasoning || (!constraint.answer && !constraint.reasoning->budget)) return answer;
+
+    const std::string text = "\n" + constraint.reasoning->close_tag;
+    const std::vector<AddedToken> added = tokenizer_.find_added(text, [](const AddedToken&) { return true; });
+    return [table = table(), reasoning = *constraint.reasoning,
+            closing = tokenizer_.encode(text, added, {}, text.size()).tokens,
+            answer] { return std::make_shared<ReasoningGuide>(table, reasoning, closing, answer()); };
+}
+
+}  // namespace reprise

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+
+#include "engine/tokenizer/tokenizer.h"
+#include "sampling/grammar_compiler.h"
+
+namespace reprise {
+
+// Turns constraints into guides for one model, on the caller's thread. The vocabulary is indexed when a request first
+// needs that, so start-up does not wait for it. Safe to use from many threads.
+class GuideFactory {
+public:
+    GuideFactory(const Tokenizer& tokenizer, int vocab, std::span<const Token> stop_tokens)
+        : tokenizer_(tokenizer), vocab_(vocab), stop_tokens_(stop_tokens) {}
+
+    // The guides are null if the constraint asks for nothing. Throws ApiError.
+    GuideSource prepare(const Constraint& constraint);
+
+private:
+    std::shared_ptr<const TokenTable> table();
+    const GrammarCompiler& compiler();
+    GuideSource compile(const Grammar& grammar);
+
+    const Tokenizer& tokenizer_;
+    int vocab_;
+    std::span<const Token> stop_tokens_;
+    std::mutex table_mutex_;
+    std::shared_ptr<const TokenTable> table_;
+    std::mutex compiler_mutex_;
+    std::optional<GrammarCompiler> compiler_;
+};
+
+}  // namespace reprise
