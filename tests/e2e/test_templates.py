@@ -231,6 +231,12 @@ def test_errors_name_their_cause(chat):
         repeated("[]", "[n.v, n.v]", 100) + "{{ n.v == n.v }}": "too many steps",
         repeated("[]", "n.v + ['a' * 10 ** 7]"): "too much memory",
         "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}": "too many steps",
+        # Copies and temporaries count too.
+        repeated("' ' * 10 ** 6", "''|indent(n.v) or n.v"): "too many steps",
+        "{{ ([[]] * 10 ** 6)|map('select', 'odd'" + ", k=1" * 1000 + ") }}": "too many steps",
+        "{% macro f() %}{{ [" + "1, " * 100_000 + "f()] }}{% endmacro %}{{ f() }}": "too much memory",
     }
-    for cause, answer in zip(causes.values(), chat.prompts([(template, {}) for template in causes]), strict=True):
+    # The trial conversations at load would use up a budget each.
+    cases = [(f"{{% if go %}}{text}{{% endif %}}" if "too m" in causes[text] else text, {"go": 1}) for text in causes]
+    for cause, answer in zip(causes.values(), chat.prompts(cases), strict=True):
         assert cause in answer["error"]

@@ -26,7 +26,7 @@ Value range(const Arguments& arguments) {
 Value raise_exception(const Arguments& arguments) {
     constexpr size_t kMaxMessage = 1000;
     const Value message = to_text(arguments.get(0, "message"));
-    const std::vector<uint32_t> offsets = character_offsets(message.view());
+    const CountedVector<uint32_t> offsets = character_offsets(message.view());
     Error error(std::string(message.view().substr(0, offsets[std::min(kMaxMessage, offsets.size() - 1)])));
     error.complete = true;
     throw Error(error);

@@ -12,7 +12,7 @@ namespace {
 // Names point into the program or the variables, which both outlive a rendering.
 struct Scope {
     std::shared_ptr<Scope> parent;
-    std::vector<std::pair<std::string_view, Value>> variables;
+    CountedVector<std::pair<std::string_view, Value>> variables;
 
     Value* find(std::string_view name) {
         spend((variables.size() + 1) * (1 + name.size() / kBytesPerStep) / 8);
@@ -32,8 +32,7 @@ struct Scope {
 using ScopePtr = std::shared_ptr<Scope>;
 
 ScopePtr nested_in(ScopePtr parent) {
-    spend(2);
-    return std::make_shared<Scope>(Scope{.parent = std::move(parent)});
+    return std::allocate_shared<Scope>(Counted<Scope>(), Scope{.parent = std::move(parent)});
 }
 
 enum class Flow : uint8_t { kNext, kBreak, kContinue };
@@ -51,12 +50,8 @@ public:
     }
 
 private:
-    static constexpr size_t kEntryBytes = sizeof(Entries::value_type);
-
     Value make_namespace(const Arguments& arguments) {
-        Entries& entries = namespaces_.emplace_back(make_entries(arguments));
-        kept_.grow((entries.capacity() + 1) * kEntryBytes);
-        return Value::name_space(entries);
+        return Value::name_space(namespaces_.emplace_back(make_entries(arguments)));
     }
 
     Text capture(const Block& block, const ScopePtr& scope) {
@@ -141,10 +136,7 @@ private:
         if (target.type == Expression::Type::kName) {
             scope->set(target.name, value);
         } else if (target.type == Expression::Type::kAttribute) {
-            Entries& entries = evaluate(target.operands[0], scope).attributes();
-            const size_t size = entries.size();
-            set_entry(entries, target.value, value);
-            kept_.grow((entries.size() - size) * kEntryBytes);
+            set_entry(evaluate(target.operands[0], scope).attributes(), target.value, value);
         } else {
             const Value list = iterate(value);
             if (list.items().size() != target.operands.size()) {
@@ -157,7 +149,6 @@ private:
 
     // The interpreter keeps a macro's scope alive. Were the macro to own it, each would own the other.
     Value make_macro(const Statement& macro, const ScopePtr& scope) {
-        kept_.grow((scope->variables.size() + 4) * kEntryBytes);
         const ScopePtr* closure = &closures_.emplace_back(scope);
         return Value::function(
             [this, &macro, closure](const Arguments& arguments) { return call_macro(macro, *closure, arguments); }, {});
@@ -288,9 +279,8 @@ private:
         }
     }
 
-    std::deque<Entries> namespaces_;
-    std::deque<ScopePtr> closures_;
-    Lease kept_;  // for those two
+    std::deque<Entries, Counted<Entries>> namespaces_;
+    std::deque<ScopePtr, Counted<ScopePtr>> closures_;
     Value empty_ = Text();
     Value block_output_;
     int depth_ = 0;

@@ -18,14 +18,13 @@ void spend(size_t steps) {
     if (steps_taken > kMaxSteps) throw Error("rendering takes too many steps");
 }
 
-Lease::~Lease() {
-    memory_held -= static_cast<int64_t>(bytes_);
-}
-
-void Lease::grow(size_t bytes) {
+void take_memory(size_t bytes) {
     if (memory_held + static_cast<int64_t>(bytes) > kMaxMemory) throw Error("rendering takes too much memory");
     memory_held += static_cast<int64_t>(bytes);
-    bytes_ += bytes;
+}
+
+void return_memory(size_t bytes) {
+    memory_held -= static_cast<int64_t>(bytes);
 }
 
 }  // namespace reprise::jinja

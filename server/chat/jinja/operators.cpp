@@ -66,8 +66,9 @@ Value add(const Value& a, const Value& b) {
     }
     if (!a.is_array()) return arithmetic(Operator::kAdd, a, b);
     if (b.kind() != a.kind()) b.reject(a.is(Kind::kList) ? "a list" : "a tuple");
-    Items items = a.items();
-    items.insert(items.end(), b.items().begin(), b.items().end());
+    Items items;
+    items.reserve(a.items().size() + b.items().size());
+    for (const Value* part : {&a, &b}) items.insert(items.end(), part->items().begin(), part->items().end());
     return {std::move(items), a.kind()};
 }
 
@@ -183,7 +184,7 @@ Value slice(const Value& object, const Value& start, const Value& stop, const Va
         for (int64_t i = 0; i < picked.count; ++i) items.push_back(object.items()[picked.first + i * picked.step]);
         return {std::move(items), object.kind()};
     }
-    const std::vector<uint32_t> offsets = character_offsets(object.view());
+    const CountedVector<uint32_t> offsets = character_offsets(object.view());
     if (picked.step == 1) return object.text().part(offsets[picked.first], offsets[picked.first + picked.count]);
     Text out;
     for (int64_t i = 0; i < picked.count; ++i) {

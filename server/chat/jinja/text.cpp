@@ -107,9 +107,9 @@ size_t count_characters(std::string_view text) {
     return std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
 }
 
-std::vector<uint32_t> character_offsets(std::string_view text) {
-    spend(text.size() / kCharactersPerStep);
-    std::vector<uint32_t> offsets;
+CountedVector<uint32_t> character_offsets(std::string_view text) {
+    CountedVector<uint32_t> offsets;
+    offsets.reserve(text.size() + 1);
     for (uint32_t offset = 0; offset < text.size(); ++offset) {
         if ((text[offset] & 0xC0) != 0x80) offsets.push_back(offset);
     }

@@ -56,7 +56,7 @@ Text strip(const Text& text, Side side, std::optional<std::string_view> characte
 
 size_t count_characters(std::string_view text);
 // Where each character starts, and then the size.
-std::vector<uint32_t> character_offsets(std::string_view text);
+CountedVector<uint32_t> character_offsets(std::string_view text);
 // In linear time. Gives npos if there is none.
 size_t find(std::string_view text, std::string_view needle, size_t from = 0);
 size_t find_last(std::string_view text, std::string_view needle);

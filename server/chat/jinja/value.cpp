@@ -30,9 +30,9 @@ bool same_entries(const Entries& a, const Entries& b) {
 }  // namespace
 
 template <typename T>
-void Value::hold(T contents, size_t bytes) {
+void Value::hold(T contents) {
     spend(kObjectSteps);
-    const auto held = std::make_shared<std::pair<T, Lease>>(std::move(contents), Lease(kObjectBytes + bytes));
+    const auto held = std::make_shared<std::pair<T, Lease>>(std::move(contents), Lease(kObjectBytes));
     object_ = std::shared_ptr<const void>(held, &held->first);
 }
 
@@ -48,25 +48,21 @@ void Value::nest(const Value& child) {
 }
 
 Value::Value(Text text) : kind_(Kind::kString) {
-    hold(std::move(text), 0);
+    hold(std::move(text));
 }
 
 Value::Value(Items items, Kind kind) : kind_(kind) {
     if (items.size() > kMaxItems) throw Error("the list is too long");
-    spend(items.size());
     for (const Value& item : items) nest(item);
-    const size_t bytes = items.capacity() * sizeof(Value);
-    hold(std::move(items), bytes);
+    hold(std::move(items));
 }
 
 Value::Value(Entries entries) : kind_(Kind::kDict) {
-    spend(entries.size());
     for (const auto& [key, value] : entries) {
         nest(key);
         nest(value);
     }
-    const size_t bytes = entries.capacity() * sizeof(Entries::value_type);
-    hold(std::move(entries), bytes);
+    hold(std::move(entries));
 }
 
 Value::Value(std::shared_ptr<const Loop> loop) : kind_(Kind::kLoop) {
@@ -88,7 +84,7 @@ Value Value::undefined(const std::string& name) {
 
 Value Value::large_integer(uint64_t number) {
     Value value(static_cast<double>(number));
-    value.hold(Text(std::to_string(number), Origin::kVariable), 0);
+    value.hold(Text(std::to_string(number), Origin::kVariable));
     return value;
 }
 
@@ -109,7 +105,7 @@ Value Value::function(Function body, const Value& held) {
     Value value;
     value.kind_ = Kind::kFunction;
     value.nest(held);
-    value.hold(std::move(body), 0);
+    value.hold(std::move(body));
     return value;
 }
 
@@ -223,7 +219,7 @@ Value iterate(const Value& value) {
     if (value.is(Kind::kDict)) {
         for (const auto& entry : value.entries()) items.push_back(entry.first);
     } else if (value.is(Kind::kString)) {
-        const std::vector<uint32_t> offsets = character_offsets(value.view());
+        const CountedVector<uint32_t> offsets = character_offsets(value.view());
         for (size_t i = 1; i < std::min(offsets.size(), kMaxItems + 2); ++i) {
             items.emplace_back(value.text().part(offsets[i - 1], offsets[i]));
         }

@@ -17,8 +17,8 @@ class Value;
 struct Arguments;
 struct Loop;
 
-using Items = std::vector<Value>;
-using Entries = std::vector<std::pair<Value, Value>>;  // in order of insertion
+using Items = CountedVector<Value>;
+using Entries = CountedVector<std::pair<Value, Value>>;  // in order of insertion
 using Function = std::function<Value(const Arguments&)>;
 
 enum class Kind : uint8_t {
@@ -88,7 +88,7 @@ public:
 
 private:
     template <typename T>
-    void hold(T contents, size_t bytes);
+    void hold(T contents);
     template <typename T>
     const T& contents(bool right_kind, std::string_view wanted) const;
     void nest(const Value& child);
