@@ -12,6 +12,7 @@ foreach(name sampling backends engine config server)
 endforeach()
 
 add_subdirectory(gpu_check)
+add_subdirectory(fuzz)
 
 # The backends' suite again on lavapipe, which is Vulkan on the CPU, at three subgroup sizes and with validation.
 if(REPRISE_VULKAN)

@@ -12,6 +12,7 @@ dependencies:
   - openai
   - prometheus_client
   - pytest
+  - python-xxhash
   - llama.cpp=*=cpu*
   - mesa-lavapipe
   - vulkan-validation-layers

@@ -18,7 +18,7 @@ from pathlib import Path
 import openai
 from prometheus_client.parser import text_string_to_metric_families
 
-REPRISE = Path(__file__).parents[2] / "build" / "reprise"
+REPRISE = Path(__file__).parents[2] / os.environ.get("TEST_BUILD", "build") / "reprise"
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 LAVAPIPE = {

@@ -10,7 +10,9 @@ from typing import Any
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
-PROBE = Path(__file__).resolve().parents[2] / "build" / "probe_text"
+from server import REPRISE
+
+PROBE = REPRISE.with_name("probe_text")
 
 FRAGMENTS = [
     *["the", " quick", "Brown", "FOX", "camelCase", "a", "aaaa", "naïve", "Straße", "ſ", "привет", "λόγος"],
