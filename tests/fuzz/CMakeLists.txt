@@ -2,7 +2,7 @@
 # libraries are cut down to the sources that match NEEDED. In any other build it only replays files.
 function(fuzz_target name library needed)
     if(REPRISE_FUZZ STREQUAL name)
-        foreach(part backends engine config server)
+        foreach(part sampling backends engine config server)
             get_target_property(sources reprise_${part} SOURCES)
             list(FILTER sources INCLUDE REGEX "^${PROJECT_SOURCE_DIR}/((${needed})|.*\\.h$)")
             set_target_properties(reprise_${part} PROPERTIES SOURCES "${sources}")
