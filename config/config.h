@@ -23,6 +23,7 @@ struct Config {
     std::optional<int> device;
     bool exact = false;
     int threads = 0;  // 0: the cores that this process may use
+    std::string cpu_isa = "auto";
 
     std::string host = "127.0.0.1";
     int port = 8080;

@@ -190,6 +190,11 @@ std::vector<Option> declare_options() {
          {kServe, kBench},
          integer(&Config::threads, 0, 1024),
          "Threads that run the model. Default: one for each core that the process may use."},
+        {"cpu-isa",
+         {kServe, kBench},
+         choice(&Config::cpu_isa, {"auto", "avx2"}),
+         "The CPU's vector instructions. avx2 gives equal answers on old and new x86 machines. Default: auto, the "
+         "best."},
         {"host", {kServe}, word(&Config::host, "ADDRESS"), "The address to listen on." + by_default(preset.host)},
         {"port",
          {kServe},

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "backends/cpu/cpu_backend.h"
+
 namespace reprise {
 namespace {
 
@@ -21,6 +23,7 @@ DraftMode draft_mode(const std::string& name) {
 std::unique_ptr<Engine> start_engine(const Config& config, const ModelFile& file, const EngineHooks& hooks) {
     const DraftMode draft = draft_mode(config.draft);
     const bool draft_head = draft == DraftMode::kAuto || draft == DraftMode::kMtp;
+    if (config.cpu_isa == "avx2") limit_cpu_to_avx2();
     LoadedModel model = hooks.load(file, {.threads = config.threads,
                                           .draft_head = draft_head,
                                           .backend = config.backend,

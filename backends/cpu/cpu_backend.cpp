@@ -197,6 +197,11 @@ std::string cpu_instruction_set() {
     return hwy::TargetName(usable & -usable);
 }
 
+void limit_cpu_to_avx2() {
+    if ((hwy::SupportedTargets() & HWY_AVX2) == 0) throw std::runtime_error("this CPU does not have AVX2");
+    hwy::DisableTargets(HWY_AVX2 - 1);  // better targets have lower bits
+}
+
 std::unique_ptr<Backend> make_cpu_backend(Program program, int threads) {
     check_shapes(program);
     return std::make_unique<cpu::CpuBackend>(std::move(program), threads);

@@ -25,6 +25,7 @@ size_t Weights::bytes_for(std::span<const Matrix> sources) {
 }
 
 Weights::Weights(std::span<const Matrix> sources, ThreadPool& threads) : memory_(bytes_for(sources), PageSize::kHuge) {
+    memory_.spread_over_nodes();
     std::vector<Piece> pieces;
     size_t used = 0;
     for (const Matrix& source : sources) {

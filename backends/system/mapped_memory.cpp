@@ -1,9 +1,12 @@
 #include "backends/system/mapped_memory.h"
 
+#include <linux/mempolicy.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <climits>
 #include <string>
 #include <system_error>
 
@@ -22,6 +25,13 @@ MappedMemory::MappedMemory(size_t bytes, PageSize pages) {
     }
     data_ = {static_cast<std::byte*>(data), Unmap{bytes}};
     madvise(data, bytes, pages == PageSize::kHuge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+}
+
+void MappedMemory::spread_over_nodes() const {
+    if (!data_) return;
+    const unsigned long every_node = ~0UL;  // the kernel keeps those that this process may use
+    syscall(SYS_mbind, data_.get(), data_.get_deleter().bytes, MPOL_INTERLEAVE, &every_node,
+            sizeof every_node * CHAR_BIT, 0);
 }
 
 void MappedMemory::release(size_t byte_offset, size_t bytes) const {

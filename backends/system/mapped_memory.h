@@ -25,6 +25,9 @@ public:
         return reinterpret_cast<T*>(data_.get() + byte_offset);
     }
 
+    // Deals the pages out over the machine's memory nodes, so that every part of it is read at their joint rate.
+    void spread_over_nodes() const;
+
     // Returns whole pages to the system.
     void release(size_t byte_offset, size_t bytes) const;
 

@@ -97,8 +97,11 @@ void ThreadPool::run(int count, const void* body, Call call) {
 
 void ThreadPool::take_tasks(int thread) {
     const auto has_task = [](uint64_t range) { return static_cast<uint32_t>(range) < range >> 32; };
+    // If every thread looked at every share, a loop would cost the square of their number in cache misses. So only the
+    // caller does, which leaves no task behind.
+    constexpr int kMostEmptyShares = 3;
     int done = 0;
-    for (int i = 0; i < threads(); ++i) {
+    for (int i = 0, empty = 0; i < threads() && (thread == 0 || empty < kMostEmptyShares); ++i, ++empty) {
         std::atomic<uint64_t>& range = shares_[(thread + i) % threads()].range;
         while (has_task(range.load(std::memory_order_relaxed))) {
             const uint64_t claim = range.fetch_add(1, std::memory_order_acquire);
@@ -110,6 +113,7 @@ void ThreadPool::take_tasks(int thread) {
                 if (!error_) error_ = std::current_exception();
             }
             ++done;
+            empty = -1;
         }
     }
     if (done > 0) unfinished_.fetch_sub(done, std::memory_order_release);

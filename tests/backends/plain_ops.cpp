@@ -81,11 +81,12 @@ struct Plain {
     [[nodiscard]] Series multiply(MatrixId id, const Series& in) const {
         const Matrix& matrix = program.matrices[id];
         const std::vector<float> weights = values_of(matrix);
+        const int block = input_block == kWeightsBlock ? info_of(matrix.type).block_values : input_block;
         Series out(in.size(), Vector(matrix.rows));
         for (size_t t = 0; t < in.size(); ++t) {
             const Vector x =
-                input_block > 1 && is_quantized(matrix.type)
-                    ? as_multiplied(std::vector<float>(in[t].begin(), in[t].end()).data(), matrix.cols, input_block)
+                block > 1 && is_quantized(matrix.type)
+                    ? as_multiplied(std::vector<float>(in[t].begin(), in[t].end()).data(), matrix.cols, block)
                     : in[t];
             for (int i = 0; i < matrix.rows; ++i) {
                 out[t][i] = std::inner_product(x.begin(), x.end(), &weights[i * matrix.cols], 0.0);

@@ -55,6 +55,28 @@ TEST_CASE("every op agrees with its plain twin", "[device]") {
     }
 }
 
+#ifndef REPRISE_GPU_CHECK
+TEST_CASE("quantised experts agree with a twin that rounds its inputs as the CPU does") {
+    constexpr size_t kShort = 60;
+    for (unsigned seed = 0; seed < 8; ++seed) {
+        CAPTURE(seed);
+        Random random(seed);
+        const Program program = RandomProgram(seed, true, Layers::kExperts).program;
+        const std::vector<Token> tokens = random_tokens(random);
+        const auto expected = plain_logprobs(program, std::span(tokens).first(kShort), kWeightsBlock);
+        for_each_instruction_set([&] {
+            Reader reader{0, tokens};
+            reader.read_to(*start(program, 2), kShort);
+            // In a few rows an input lies so near a half that the two round it apart.
+            size_t close = 0;
+            for (size_t t = 0; t < kShort; ++t)
+                close += std::abs(reader.choices[t].logprob - expected[t][tokens[t + 1]]) < 1e-4;
+            CHECK(close > kShort * 3 / 4);
+        });
+    }
+}
+#endif
+
 TEST_CASE("attention over a long context agrees with its plain twin, row by row or in chunks", "[device]") {
     constexpr int kLong = 4200;  // past the point where a GPU's parts of the context take a second page
     constexpr int kLast = 8;

@@ -56,9 +56,13 @@ public:
           values_(window_rows(scratch, shape_.value_size)),
           inputs_(scratch.take<const float*>(kWindow + history_)) {}
 
-    void run() {
+    void advance(int first_member, int end_member) {
         update_.keys = keys_;
-        for_each_window(run_, [&](Window window) HWY_ATTR { run_window(window); });
+        for_each_window(run_, [&](Window window) HWY_ATTR { run_window(window, first_member, end_member); });
+    }
+
+    // Only once every member has advanced, as a save may overwrite the history that they read.
+    void remember() const {
         log_inputs();
         save_history();
     }
@@ -80,7 +84,7 @@ private:
         return step < 0 ? run_.start() + (history_ + step) * channels_ : run_.input(step, job_.qkv);
     }
 
-    void run_window(Window window) {
+    void run_window(Window window, int first_member, int end_member) {
         first_ = window.first;
         count_ = window.count;
         for (int t = 0; t < count_ + history_; ++t) inputs_[t] = qkv(first_ + t - history_);
@@ -94,7 +98,7 @@ private:
         for (int t = first_new; t < count_; ++t)
             to_length(queries_[t], 1 / std::sqrt(static_cast<float>(shape_.key_size)));
 
-        for (int member = 0; member < members_; ++member) {
+        for (int member = first_member; member < end_member; ++member) {
             const int head = value_head(member);
             convolve(value_channel(head), 0, values_);
             read_gates(head);
@@ -200,8 +204,25 @@ private:
 
 }  // namespace
 
-void run_head_group(const DeltaRule& job, const Recurrence& run, int key_head, Scratch scratch) {
-    HeadGroup(job, run, key_head, scratch).run();
+void target_delta_rule(const DeltaRule& job, const Batch& batch, Workers& workers) {
+    const int heads = job.op->shape.key_heads;
+    const int members = job.op->shape.value_heads / heads;
+    const int groups = static_cast<int>(batch.sequences.size()) * heads;
+    // With too few groups to keep the threads busy, each member is a task, and convolves the keys for itself.
+    const int parts = groups < 2 * workers.threads() ? members : 1;
+    const auto with_group = [&](int group, int thread, const auto& body) HWY_ATTR {
+        const Recurrence run(batch, group / heads, job.op->slice);
+        body(HeadGroup(job, run, group % heads, workers.scratch(thread)));
+    };
+    workers.for_each(groups * parts, [&](int task, int thread) HWY_ATTR {
+        with_group(task / parts, thread, [&](HeadGroup&& group) HWY_ATTR {
+            group.advance(task % parts, task % parts + members / parts);
+            if (parts == 1) group.remember();
+        });
+    });
+    workers.for_each(parts == 1 ? 0 : groups, [&](int task, int thread) HWY_ATTR {
+        with_group(task, thread, [](const HeadGroup& group) HWY_ATTR { group.remember(); });
+    });
 }
 
 }  // namespace reprise::cpu::HWY_NAMESPACE
@@ -210,7 +231,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace reprise::cpu {
 
-HWY_EXPORT(run_head_group);
+HWY_EXPORT(target_delta_rule);
 
 ScratchBytes delta_rule_scratch(const DeltaShape& shape) {
     const size_t matrices =
@@ -220,11 +241,7 @@ ScratchBytes delta_rule_scratch(const DeltaShape& shape) {
 }
 
 void delta_rule(const DeltaRule& job, const Batch& batch, Workers& workers) {
-    const int heads = job.op->shape.key_heads;
-    workers.for_each(static_cast<int>(batch.sequences.size()) * heads, [&](int task, int thread) {
-        const Recurrence run(batch, task / heads, job.op->slice);
-        HWY_DYNAMIC_DISPATCH(run_head_group)(job, run, task % heads, workers.scratch(thread));
-    });
+    HWY_DYNAMIC_DISPATCH(target_delta_rule)(job, batch, workers);
 }
 
 }  // namespace reprise::cpu
