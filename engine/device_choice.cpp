@@ -5,12 +5,14 @@
 #include <tuple>
 #include <vector>
 
+#include "backends/system/resources.h"
+
 namespace reprise {
 namespace {
 
 std::string too_small(const DeviceOffer& offer) {
-    return "the model needs " + std::to_string(offer.needed >> 20) + " MiB, and " + offer.label() + " has " +
-           std::to_string(offer.free_memory >> 20) + " MiB free";
+    return "the model needs " + mebibytes(offer.needed) + ", and " + offer.label() + " has " +
+           mebibytes(offer.free_memory) + " free";
 }
 
 const DeviceOffer& best_of(const std::vector<DeviceOffer>& offers) {

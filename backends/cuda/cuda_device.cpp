@@ -12,6 +12,7 @@
 #include "backends/cuda/kernel_table.h"
 #include "backends/cuda/tensor_cores.h"
 #include "backends/device_lost.h"
+#include "backends/system/resources.h"
 
 namespace reprise {
 namespace cuda {
@@ -126,7 +127,7 @@ public:
     std::unique_ptr<Memory> allocate(size_t bytes, Place place) override {
         use(info_.index);
         auto memory = std::make_unique<CudaMemory>();
-        const std::string doing = "allocate " + std::to_string(bytes >> 20) + " MiB";
+        const std::string doing = "allocate " + mebibytes(bytes);
         const size_t size = std::max<size_t>(bytes, 256);
         void* pointer = nullptr;
         if (place == Place::kDevice) {

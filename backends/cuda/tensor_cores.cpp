@@ -1,11 +1,6 @@
 #include "backends/cuda/tensor_cores.h"
 
-#include <algorithm>
-
-#include "backends/backend.h"
-#include "backends/cuda/kernels/tensor_params.h"
-#include "backends/gpu/kernels/params.h"
-#include "backends/gpu/weights.h"
+#include "backends/cuda/kernels/tensor_sizes.h"
 
 namespace reprise::cuda {
 namespace {
@@ -18,61 +13,37 @@ constexpr int kLeastAttendBucket = 64;
 // Tiles of 64 tokens unpack the weights less often, but are worth it only if there are about as many as
 // multiprocessors.
 constexpr int kLeastWideTiles = 96;
+// How many slots the average expert must have for tiles of 16, and of 64.
+constexpr int kLeastNarrowSlots = 4;
+constexpr int kLeastWideSlots = 32;
 
-static_assert(kPageTokens == 64, "tensor_attend.kernel knows this");
-
-bool holds_floats(const DeviceMatrix& matrix) {
-    return (matrix.format & kBitsMask) >= 16;
-}
-
-Launch product_launch(const MatmulJob& job, const Product& product) {
-    const DeviceMatrix& weights = product.weights;
-    const DeviceMatrix gate = product.gate.value_or(DeviceMatrix{});
-    const int bands = groups_for(weights.rows, product.gate ? kTensorWeightRows / 2 : kTensorWeightRows);
-    const bool floats = holds_floats(weights);
-    const bool wide = floats || (job.bucket >= 64 && bands * (job.bucket / 64) >= kLeastWideTiles);
-    const char* quantized_kernel = wide ? "tensor_matmul_64" : "tensor_matmul_16";
-    return {floats ? "tensor_matmul_floats" : quantized_kernel, Grid{groups_for(job.bucket, wide ? 64 : 16), bands},
-            TensorMatmulParams{.pass = job.pass,
-                               .source = job.scratch,
-                               .weights = weights.address,
-                               .gate = gate.address,
-                               .target = product.out,
-                               .format = weights.format,
-                               .gate_format = gate.format,
-                               .rows = weights.rows,
-                               .cols = job.cols,
-                               .target_stride = stride_of(weights.rows),
-                               .accumulate = job.accumulate ? 1 : 0}};
+std::optional<UnitKernel> experts_kernel(const Routing& routing, bool floats) {
+    const int slots = routing.slots() / routing.experts;
+    if (routing.bucket < kLeastMatmulBucket || slots < kLeastNarrowSlots) return {};
+    if (floats) return {{"tensor_experts_floats", 64}};
+    return slots >= kLeastWideSlots ? UnitKernel{"tensor_experts_64", 64} : UnitKernel{"tensor_experts_16", 16};
 }
 
 }  // namespace
 
-bool TensorCores::matmul(const MatmulJob& job, std::vector<Launch>& launches) const {
-    const auto is_mixed = [](const Product& product) {
-        return product.gate && holds_floats(*product.gate) != holds_floats(product.weights);
-    };
-    if (job.bucket < kLeastMatmulBucket || job.cols % 32 != 0 || std::ranges::any_of(job.products, is_mixed)) {
-        return false;
-    }
-    launches.push_back(halves_of_input(job));
-    for (const Product& product : job.products) {
-        launches.push_back(product_launch(job, product));
-        launches.back().bytes = bytes_of(product.weights) + (product.gate ? bytes_of(*product.gate) : 0);
-        launches.back().overlaps = &product != &job.products.front();
-    }
-    return true;
+std::optional<UnitKernel> TensorCores::kernel_for(const MatmulJob& job, const Product& product) const {
+    const bool floats = product.weights.holds_floats();
+    if (job.cols % 32 != 0 || (product.gate && product.gate->holds_floats() != floats)) return {};
+    if (job.routing) return experts_kernel(*job.routing, floats);
+    if (job.bucket < kLeastMatmulBucket) return {};
+    if (floats) return {{"tensor_matmul_floats", 64}};
+    const bool wide = unit_bands(job, product) * (job.bucket / 64) >= kLeastWideTiles;
+    return wide ? UnitKernel{"tensor_matmul_64", 64} : UnitKernel{"tensor_matmul_16", 16};
 }
 
-bool TensorCores::attend(const AttendJob& job, std::vector<Launch>& launches) const {
+bool TensorCores::attend(const AttendParams& params, int bucket, std::vector<Launch>& launches) const {
     const char* kernel = nullptr;
-    if (job.head_size == 64) kernel = "tensor_attend_64";
-    if (job.head_size == 128) kernel = "tensor_attend_128";
-    if (job.head_size == 256) kernel = "tensor_attend_256";
-    if (kernel == nullptr || job.bucket < kLeastAttendBucket || job.heads / job.kv_heads > kTensorQueries) return false;
-    launches.emplace_back(kernel, Grid{job.bucket, job.kv_heads},
-                          TensorAttendParams{job.pass, job.queries, job.gates, job.out, job.heads, job.kv_heads,
-                                             job.first_position, job.slice_bytes});
+    if (params.head_size == 64) kernel = "tensor_attend_64";
+    if (params.head_size == 128) kernel = "tensor_attend_128";
+    if (params.head_size == 256) kernel = "tensor_attend_256";
+    if (kernel == nullptr || bucket < kLeastAttendBucket || params.heads / params.kv_heads > kTensorQueries)
+        return false;
+    launches.emplace_back(kernel, Grid{bucket, params.kv_heads}, params);
     return true;
 }
 

@@ -18,9 +18,9 @@ size_t BufferPools::slack_bytes(const DeviceInfo& device) {
 }
 
 void BufferPools::reserve(Pool pool, int count) {
-    if (count == 0 || sizes_.of(pool) == 0) return;
+    if (count == 0) return;
     Shelf& shelf = shelf_of(pool);
-    shelf.stride = aligned(sizes_.of(pool));
+    shelf.stride = aligned(std::max<size_t>(sizes_.of(pool), 1));  // so that empty buffers need no care
     shelf.slab_slots = std::clamp<size_t>(slab_bytes(device_.info()) / shelf.stride, 1, count);
 }
 

@@ -7,16 +7,28 @@ set(REPRISE_GPU_KERNELS
     sample_pick:sample_pick.kernel
     delta_rule:delta_rule.kernel
     embed:embed.kernel
+    experts_add:experts_add.kernel
+    experts_floats_many:matmul.kernel:FLOATS=1:MANY=1:EXPERTS
+    experts_floats_one:matmul.kernel:FLOATS=1:MANY=0:EXPERTS
+    experts_group:experts_group.kernel
+    experts_many:matmul.kernel:FLOATS=0:MANY=1:EXPERTS
+    experts_one:matmul.kernel:FLOATS=0:MANY=0:EXPERTS
+    experts_route:experts_route.kernel
     finite:finite.kernel
+    gated_add:gated_add.kernel
     matmul_floats_many:matmul.kernel:FLOATS=1:MANY=1
     matmul_floats_one:matmul.kernel:FLOATS=1:MANY=0
     matmul_many:matmul.kernel:FLOATS=0:MANY=1
     matmul_one:matmul.kernel:FLOATS=0:MANY=0
+    mix:mix.kernel
     norm:norm.kernel
     quantize:quantize.kernel
     remember:remember.kernel
     rope:rope.kernel
     shift:shift.kernel
+    wkv4:wkv4.kernel
+    wkv7_64:wkv7.kernel:HEAD=64
+    wkv7_128:wkv7.kernel:HEAD=128
 )
 
 # Sets kernel_name, kernel_file and kernel_flags from one entry.

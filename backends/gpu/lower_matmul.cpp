@@ -3,9 +3,6 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "backends/gpu/kernels/params.h"
-#include "backends/gpu/weights.h"
-
 namespace reprise::gpu {
 namespace {
 
@@ -13,21 +10,31 @@ namespace {
 constexpr int kMostFusedGroups = 264;
 constexpr int kMostGroups = 65535;
 
+// By [routed][floats][one row].
+constexpr const char* kKernels[2][2][2] = {
+    {{"matmul_many", "matmul_one"}, {"matmul_floats_many", "matmul_floats_one"}},
+    {{"experts_many", "experts_one"}, {"experts_floats_many", "experts_floats_one"}}};
+
 // One matrix's part in a launch.
 struct Term {
     DeviceMatrix matrix;
     Address out;
     int flags;
 
-    [[nodiscard]] bool floats() const { return (matrix.format & kBitsMask) > 8; }
+    [[nodiscard]] bool floats() const { return matrix.holds_floats(); }
 };
 
-class MatmulLowering {
+// Whether each row is multiplied by itself.
+bool is_alone(const MatmulJob& job) {
+    return (job.routing ? job.routing->bucket : job.bucket) == 1;
+}
+
+class SharedKernels {
 public:
-    MatmulLowering(const MatmulJob& job, int lanes, std::vector<Launch>& launches)
+    SharedKernels(const MatmulJob& job, int lanes, std::vector<Launch>& launches)
         : job_(job),
           teams_(kMatmulThreads / std::min(lanes, job.cols >= kLongCols ? 32 : 16)),
-          fused_(job.bucket == 1 && job.cols <= kMaxFusedCols),
+          fused_(is_alone(job) && job.cols <= kMaxFusedCols),
           launches_(launches) {}
 
     // Appends launches that run side by side: one for the quantised terms and one for the others, if they fit.
@@ -53,22 +60,23 @@ public:
 private:
     void launch(std::vector<Term>& terms) {
         const bool floats = terms[0].floats();
-        const bool one = floats ? job_.bucket == 1 : fused_;
-        MatmulParams params{job_.pass, floats || one ? job_.in : job_.scratch, job_.norm, {}, job_.epsilon, job_.cols};
+        const bool one = floats ? is_alone(job_) : fused_;
+        MatmulParams params{job_.tile_source(), floats || one ? job_.in : job_.scratch, job_.norm, {}, job_.epsilon,
+                            job_.cols};
         int blocks = 0;
         size_t bytes = 0;
         for (size_t i = 0; i < terms.size(); ++i) {
             const auto& [matrix, out, flags] = terms[i];
-            const int rows = out == 0 ? 0 : matrix.rows;
-            params.products[i] = {matrix.address, out, rows, matrix.format | flags};
-            blocks += groups_for((flags & kGatedByNext) != 0 ? rows : groups_for(rows, 2), teams_);
-            bytes += bytes_of(matrix);
+            ProductInfo& product = params.products[i];
+            product = job_.info(matrix, out, flags);
+            if (out == 0) product.rows = 0;
+            blocks += groups_for((flags & kGatedByNext) != 0 ? product.rows : groups_for(product.rows, 2), teams_);
+            bytes += job_.bytes_read(matrix);
         }
-        const char* const kernel =
-            floats ? (one ? "matmul_floats_one" : "matmul_floats_many") : (one ? "matmul_one" : "matmul_many");
-        const int rounds = groups_for(blocks, one && !floats ? kMostFusedGroups : kMostGroups);
-        const Grid grid{groups_for(job_.bucket, kMatmulTileRows), groups_for(blocks, rounds)};
-        launches_.emplace_back(kernel, grid, params).bytes = bytes;
+        const int tiles = job_.tiles(kMatmulTileRows);
+        const int rounds = groups_for(blocks, one && !floats ? kMostFusedGroups / tiles : kMostGroups);
+        const Grid grid{tiles, groups_for(blocks, rounds)};
+        launches_.emplace_back(kKernels[job_.routing.has_value()][floats][one], grid, params).bytes = bytes;
         terms.clear();
     }
 
@@ -79,26 +87,52 @@ private:
     std::vector<Launch>& launches_;
 };
 
-}  // namespace
-
-void lower_matmul(const MatmulJob& job, int lanes, std::vector<Launch>& launches) {
+void add_shared(const MatmulJob& job, int lanes, std::vector<Launch>& launches) {
     std::vector<Term> gates;  // of another format than their products: they go first, into the output
     std::vector<Term> terms;
-    for (const auto& [weights, gate, out] : job.products) {
+    for (const Product& product : job.products) {
+        const auto& [weights, gate, out, activation] = product;
+        const int flags = job.flags(product);
         if (!gate) {
-            terms.push_back({weights, out, job.accumulate ? kAccumulates : 0});
+            terms.push_back({weights, out, flags});
         } else if (job.accumulate) {
             throw std::logic_error("a gated product cannot accumulate");
         } else if (gate->format == weights.format) {
-            terms.insert(terms.end(), {{weights, out, kGatedByNext}, {*gate, 0, 0}});
+            terms.insert(terms.end(), {{weights, out, flags | kGatedByNext}, {*gate, 0, 0}});
         } else {
             gates.push_back({*gate, out, 0});
-            terms.push_back({weights, out, kGatesOut});
+            terms.push_back({weights, out, flags | kGatesOut});
         }
     }
-    MatmulLowering lowering(job, lanes, launches);
-    lowering.add(gates);
-    lowering.add(terms);
+    SharedKernels kernels(job, lanes, launches);
+    kernels.add(gates);
+    kernels.add(terms);
+}
+
+}  // namespace
+
+// The jobs end together, so that small matrices run beside large ones and not beside the rounding of inputs.
+void MatmulLowering::add(std::span<const MatmulJob> jobs, std::vector<Launch>& launches) const {
+    std::vector<std::vector<Launch>> stages;  // from the last to the first
+    for (const MatmulJob& job : jobs) {
+        std::vector<Launch> own;
+        if (units == nullptr || !units->matmul(job, own)) add_shared(job, lanes, own);
+        size_t stage = std::ranges::count(own, false, &Launch::overlaps);
+        stages.resize(std::max(stages.size(), stage));
+        for (const Launch& launch : own) {
+            if (!launch.overlaps) --stage;
+            stages[stage].push_back(launch);
+        }
+    }
+    for (; !stages.empty(); stages.pop_back()) {
+        for (const Launch& launch : stages.back())
+            launches.emplace_back(launch).overlaps = &launch != stages.back().data();
+    }
+}
+
+int MatmulLowering::tile_rows(const MatmulJob& job) const {
+    const std::optional<UnitKernel> kernel = units != nullptr ? units->kernel_for(job, job.products[0]) : std::nullopt;
+    return kernel ? kernel->tile_rows : kMatmulTileRows;
 }
 
 }  // namespace reprise::gpu

@@ -1,12 +1,21 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "backends/gpu/matrix_units.h"
 
 namespace reprise::gpu {
 
-// Appends the launches of the shared kernels for a job, on a device with waves of `lanes` threads.
-void lower_matmul(const MatmulJob& job, int lanes, std::vector<Launch>& launches);
+// Turns jobs into launches: on matrix units if they take the job, and otherwise of the shared kernels.
+struct MatmulLowering {
+    const MatrixUnits* units;  // may be null
+    int lanes;
+
+    // The jobs must be independent, each with a scratch of its own. They wait for nothing but their own launches.
+    void add(std::span<const MatmulJob> jobs, std::vector<Launch>& launches) const;
+    // How many slots a routed job wants in a tile.
+    [[nodiscard]] int tile_rows(const MatmulJob& job) const;
+};
 
 }  // namespace reprise::gpu

@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "backends/gpu/kernels/params.h"
+#include "backends/gpu/lower_matmul.h"
 #include "backends/gpu/weights.h"
 #include "backends/gpu/workspace.h"
 
@@ -32,29 +32,47 @@ public:
     void add_logits();
 
 private:
-    // Each is told the op that follows, if any.
-    void add(const auto& /*op*/, const Op* /*next*/) { throw std::runtime_error("this model does not run on a GPU"); }
-    void add(const EmbedOp& op, const Op* next);
-    void add(const NormOp& op, const Op* next);
-    void add(const MatmulOp& op, const Op* next);
-    void add(const DeltaRuleOp& op, const Op* next);
-    void add(const ShiftOp& op, const Op* next);
-    void add(const StoreKvOp& op, const Op* next);
-    void add(const AttendOp& op, const Op* next);
-
-    void multiply(MatmulJob job);
+    // Each is given the first of `ops_`, and drops one from there for each later op that it takes with it.
+    void add(const EmbedOp& op);
+    void add(const NormOp& op);
+    void add(const MatmulOp& first);
+    void add(const StoreKvOp& op);
+    void add(const AttendOp& op);
     void rotate(const StoreKvOp* store, const AttendOp* attend);
-    void remember(const RecurrentParams& params);
 
+    // In lower_recurrent.cpp.
+    void add(const DeltaRuleOp& op);
+    void add(const ShiftOp& op);
+    void add(const LayerNormOp& op);
+    void add(const MixOp& op);
+    void add(const Wkv4Op& op);
+    void add(const Wkv7Op& op);
+    void mix(const LayerNormOp* norm, const MixOp* mixes);
+    void remember(const RecurrentParams& params, std::initializer_list<ValueId> inputs);
+    [[nodiscard]] History history(ValueId in, int window, RecurrentSlice slice) const;
+
+    // In lower_experts.cpp.
+    void add(const ExpertsOp& op);
+    void add(const GatedAddOp& op);
+
+    // The op that follows, if it is of this kind.
+    template <class Kind>
+    [[nodiscard]] const Kind* peek() const {
+        return ops_.size() > 1 ? std::get_if<Kind>(&ops_[1]) : nullptr;
+    }
+
+    [[nodiscard]] MatmulJob job_for(Address in, int cols, const RmsNorm* norm) const;
+    [[nodiscard]] MatmulLowering matmuls() const { return {model_.units, model_.device.lanes}; }
+    [[nodiscard]] Grid quads_of_rows(ValueId id) const { return {bucket_, groups_for(width(id) / 4, 128)}; }
     [[nodiscard]] Address value(ValueId id) const { return model_.workspace.value(id); }
     [[nodiscard]] int width(ValueId id) const { return model_.workspace.width(id); }
-    [[nodiscard]] History history(ValueId in, int window, RecurrentSlice slice) const;
 
     const Resident& model_;
     Address pass_;
     int bucket_;
     std::vector<Launch>& launches_;
-    bool overlap_matmul_ = false;          // the next matmul need not wait for the last launch
+    std::span<const Op> ops_;              // that are still to be lowered
+    bool overlap_matmuls_ = false;         // the next matmuls need not wait for the last launch
     const StoreKvOp* unstored_ = nullptr;  // shares a launch with the queries that come next
 };
 

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "backends/gpu/allocation.h"
+#include "backends/gpu/every_op.h"
 #include "backends/gpu/kernels/params.h"
 #include "backends/system/thread_pool.h"
 #include "backends/weights/file_block.h"
@@ -116,35 +117,58 @@ void upload(const Matrix& source, Region target, Device& device, const Memory& p
     }
 }
 
-struct VectorList {
-    std::vector<std::span<const float>> vectors;
+// Vectors that lie one after another on the device, where a kernel finds them all from the first.
+using Bundle = std::vector<std::span<const float>>;
 
-    explicit VectorList(const Program& program) : vectors{program.attention.rope_frequencies} {
-        for (const Op& op : program.ops) std::visit(*this, op);
-        if (!program.draft) return;
-        for (const Op& op : program.draft->ops) std::visit(*this, op);
+struct BundleList {
+    std::vector<Bundle> bundles;
+
+    explicit BundleList(const Program& program) {
+        add({program.attention.rope_frequencies});
+        for_each_op(program, [&](const Op& op) { std::visit(*this, op); });
     }
 
-    void add(const std::optional<RmsNorm>& norm) {
-        if (norm) vectors.emplace_back(norm->weight);
+    void add(Bundle bundle) { bundles.push_back(std::move(bundle)); }
+    void add_norm(const std::optional<RmsNorm>& norm) {
+        if (norm) add({norm->weight});
     }
     void operator()(const EmbedOp& /*op*/) {}
-    void operator()(const auto& /*op*/) {}
-    void operator()(const NormOp& op) { vectors.emplace_back(op.norm.weight); }
-    void operator()(const MatmulOp& op) { add(op.norm); }
-    void operator()(const StoreKvOp& op) { add(op.key_norm); }
-    void operator()(const AttendOp& op) { add(op.query_norm); }
+    void operator()(const ShiftOp& /*op*/) {}
+    void operator()(const GatedAddOp& /*op*/) {}
+    void operator()(const NormOp& op) { add({op.norm.weight}); }
+    void operator()(const LayerNormOp& op) { add({op.norm.weight, op.norm.bias}); }
+    void operator()(const MatmulOp& op) { add_norm(op.norm); }
+    void operator()(const ExpertsOp& op) { add({op.norm.weight}); }
+    void operator()(const StoreKvOp& op) { add_norm(op.key_norm); }
+    void operator()(const AttendOp& op) { add_norm(op.query_norm); }
+    void operator()(const Wkv4Op& op) { add({op.decay, op.bonus}); }
     void operator()(const DeltaRuleOp& op) {
-        vectors.insert(vectors.end(),
-                       {op.weights.conv, op.weights.decay_rate, op.weights.decay_bias, op.weights.norm.weight});
+        const auto& [conv, decay_rate, decay_bias, norm] = op.weights;
+        bundles.insert(bundles.end(), {{conv}, {decay_rate}, {decay_bias}, {norm.weight}});
+    }
+    void operator()(const MixOp& op) {
+        Bundle& shares = bundles.emplace_back();
+        for (const Mix& mix : op.mixes) shares.emplace_back(mix.share);
+    }
+    // In the order of kernels/params.h.
+    void operator()(const Wkv7Op& op) {
+        const Wkv7Weights& w = op.weights;
+        add({w.decay_bias, w.rate_bias, w.removal_scale, w.rate_share, w.bonus, w.norm.weight, w.norm.bias});
+        if (op.residual) bundles.back().emplace_back(op.residual->share_bias);
     }
 };
 
-// Of the matrices, and then of the vectors.
+std::vector<float> joined(const Bundle& bundle) {
+    std::vector<float> all;
+    for (const std::span<const float> vector : bundle) all.insert(all.end(), vector.begin(), vector.end());
+    return all;
+}
+
+// Of the matrices, and then of the bundles.
 std::vector<size_t> sizes_of(const Program& program) {
     std::vector<size_t> sizes(program.matrices.size());
     std::ranges::transform(program.matrices, sizes.begin(), [](const Matrix& m) { return bytes_of(layout_for(m)); });
-    for (const std::span<const float> vector : VectorList(program).vectors) sizes.push_back(vector.size_bytes());
+    for (const Bundle& bundle : BundleList(program).bundles) sizes.push_back(sizeof(float) * joined(bundle).size());
     return sizes;
 }
 
@@ -169,9 +193,10 @@ Weights::Weights(const Program& program, Device& device, int threads) {
         upload(source, *region++, device, *pinned, pool);
     }
     const Staging staging(device);
-    for (const std::span<const float> vector : VectorList(program).vectors) {
-        vectors_[vector.data()] = region->address();
-        staging.upload(std::as_bytes(vector), *region++);
+    for (const Bundle& bundle : BundleList(program).bundles) {
+        vectors_[bundle.front().data()] = region->address();
+        const std::vector<float> values = joined(bundle);
+        staging.upload(std::as_bytes(std::span(values)), *region++);
     }
 }
 

@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "backends/gpu/matrix_units.h"
+#include "backends/gpu/matmul_job.h"
 #include "backends/ops.h"
 
 namespace reprise::gpu {
@@ -17,7 +17,8 @@ public:
     static size_t bytes_for(const Program& program);
 
     [[nodiscard]] const DeviceMatrix& operator[](MatrixId id) const { return matrices_[id]; }
-    // The copy of one of the program's own vectors; 0 for an empty one.
+    // The copy of one of the program's own vectors; 0 for an empty one. Where an op's vectors are as wide as one
+    // another, only the first is found here, and the rest follow it.
     [[nodiscard]] Address operator[](const std::vector<float>& vector) const {
         return vector.empty() ? 0 : vectors_.at(vector.data());
     }

@@ -3,13 +3,15 @@
 #include <algorithm>
 
 #include "backends/gpu/allocation.h"
-#include "backends/gpu/kernels/params.h"
+#include "backends/gpu/every_op.h"
+#include "backends/gpu/kernels/experts.h"
 
 namespace reprise::gpu {
 namespace {
 
 constexpr size_t kLargeDevice = size_t{20} << 30;
-constexpr size_t kFirstValue = 5;
+constexpr size_t kFirstExpertBuffer = 5;
+constexpr size_t kFirstValue = kFirstExpertBuffer + sizeof(ExpertBuffers) / sizeof(Address);
 
 size_t row_bytes(int width) {
     return sizeof(float) * stride_of(width);
@@ -23,6 +25,19 @@ std::vector<size_t> sizes_of(const Program& program, StepLimits limits) {
                               row_bytes(attention.head_size + 4) * kMaxSplitRows * attention.heads * kAttendParts,
                               limits.tile_rows * row_bytes(head.cols), limits.tile_rows * row_bytes(head.rows),
                               sizeof(Token) * 2 * limits.results()};
+    size_t slots = 0;
+    int inner = 0;
+    int outer = 0;
+    for_each_op(program, [&](const Op& op) {
+        if (const auto* experts = std::get_if<ExpertsOp>(&op)) {
+            slots = std::max(slots, static_cast<size_t>(limits.rows) * experts->used);
+            inner = std::max(inner, program.matrices[experts->down].cols);
+            outer = std::max(outer, program.value_widths[experts->out]);
+        }
+    });
+    sizes[0] = std::max(sizes[0], slots * row_bytes(inner));
+    sizes.insert(sizes.end(), {sizeof(Pass), slots * sizeof(Choice), slots * sizeof(int), slots * sizeof(RowTile),
+                               slots * sizeof(RowTile), slots * row_bytes(inner), slots * row_bytes(outer)});
     for (const int width : program.value_widths) sizes.push_back(limits.rows * row_bytes(width));
     return sizes;
 }
@@ -42,7 +57,13 @@ size_t Workspace::bytes_for(const Program& program, const DeviceInfo& device) {
 
 Workspace::Workspace(const Program& program, Device& device)
     : widths_(program.value_widths),
-      regions_(allocate_pieces(device, sizes_of(program, StepLimits(device.info())), memory_)) {}
+      sizes_(sizes_of(program, StepLimits(device.info()))),
+      regions_(allocate_pieces(device, sizes_, memory_)) {}
+
+ExpertBuffers Workspace::experts() const {
+    const auto at = [&](size_t index) { return regions_[kFirstExpertBuffer + index].address(); };
+    return {at(0), at(1), at(2), at(3), at(4), at(5), at(6)};
+}
 
 Address Workspace::value(ValueId id, int row) const {
     return regions_[kFirstValue + id].address() + row * row_bytes(widths_[id]);

@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "backends/gpu/matrix_units.h"
+#include "backends/gpu/matmul_job.h"
 #include "backends/ops.h"
 
 namespace reprise::gpu {
@@ -22,6 +22,17 @@ struct StepLimits {
     [[nodiscard]] int results() const { return 2 * rows; }
 };
 
+// What every ExpertsOp works in, with the names of kernels/experts.h.
+struct ExpertBuffers {
+    Address slot_pass;
+    Address choices;
+    Address sources;
+    Address up_tiles;
+    Address down_tiles;
+    Address inner;  // f32 [slot][an expert's width]
+    Address results;
+};
+
 // The buffers that launches pass data through. Their addresses never change.
 class Workspace {
 public:
@@ -32,15 +43,18 @@ public:
     [[nodiscard]] Address value(ValueId id, int row = 0) const;
     [[nodiscard]] int width(ValueId id) const { return widths_[id]; }
 
-    [[nodiscard]] Address scratch() const { return regions_[0].address(); }  // a matmul's input, or queries
+    [[nodiscard]] Address scratch() const { return regions_[0].address(); }  // inputs of matmuls, or queries
+    [[nodiscard]] size_t scratch_bytes() const { return sizes_[0]; }
     [[nodiscard]] Address attention_parts() const { return regions_[1].address(); }
     [[nodiscard]] Address head_input() const { return regions_[2].address(); }
     [[nodiscard]] Address logits() const { return regions_[3].address(); }
     // The token of each result of two steps.
     [[nodiscard]] Address sampled(int result) const { return regions_[4].address() + sizeof(Token) * result; }
+    [[nodiscard]] ExpertBuffers experts() const;
 
 private:
     std::vector<int> widths_;
+    std::vector<size_t> sizes_;
     std::vector<std::unique_ptr<Memory>> memory_;
     std::vector<Region> regions_;
 };

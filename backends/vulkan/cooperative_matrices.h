@@ -11,8 +11,8 @@ public:
     // at 16 lanes too but then crashes.
     static bool suits(int tile, int lanes) { return tile == 8 ? lanes == 8 : tile == 16 && lanes >= 16; }
 
-    bool matmul(const gpu::MatmulJob& job, std::vector<gpu::Launch>& launches) const override;
-    bool attend(const gpu::AttendJob& /*job*/, std::vector<gpu::Launch>& /*launches*/) const override { return false; }
+    [[nodiscard]] std::optional<gpu::UnitKernel> kernel_for(const gpu::MatmulJob& job,
+                                                            const gpu::Product& product) const override;
 };
 
 }  // namespace reprise::vulkan

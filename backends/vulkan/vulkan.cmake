@@ -27,7 +27,8 @@ macro(reprise_embed_shaders folder)
     endforeach()
 endmacro()
 reprise_embed_shaders(gpu ${REPRISE_GPU_KERNELS})
-reprise_embed_shaders(vulkan cooperative_matmul:cooperative_matmul.comp)
+reprise_embed_shaders(vulkan cooperative_matmul:cooperative_matmul.comp
+    cooperative_experts:cooperative_matmul.comp:EXPERTS)
 if(REPRISE_TESTS)
     reprise_embed_shaders(cuda ${REPRISE_TENSOR_KERNELS}) # so that lavapipe tests them
 endif()

@@ -6,6 +6,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "backends/system/resources.h"
 #include "backends/vulkan/adapter.h"
 #include "backends/vulkan/cooperative_matrices.h"
 #include "backends/vulkan/spirv.h"
@@ -92,8 +93,8 @@ public:
 
     std::unique_ptr<gpu::Memory> allocate(size_t bytes, gpu::Place place) override {
         if (bytes > info().max_allocation) {
-            throw std::runtime_error(info().name + " cannot allocate " + std::to_string(bytes >> 20) +
-                                     " MiB in one piece; its limit is " + std::to_string(info().max_allocation >> 20));
+            throw std::runtime_error(info().name + " cannot allocate " + mebibytes(bytes) +
+                                     " in one piece; its limit is " + mebibytes(info().max_allocation));
         }
         auto buffer = std::make_unique<Buffer>(vk_, device_);
         buffer->bytes = bytes;

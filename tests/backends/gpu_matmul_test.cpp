@@ -46,7 +46,7 @@ public:
             .products = {{weights_[0], {}, bench.put(std::vector(bucket * stride_of(kOutputs), std::nanf("")))}},
             .scratch = bench.put(std::vector<float>(bucket * cols))};
         std::vector<Launch> launches;
-        if (units == nullptr) lower_matmul(job, gpu_device()->info().lanes, launches);
+        if (units == nullptr) MatmulLowering{nullptr, gpu_device()->info().lanes}.add({&job, 1}, launches);
         if (units != nullptr) REQUIRE(units->matmul(job, launches));
         const std::vector<float> padded = bench.run(launches, job.products[0].out);
         std::vector<float> out;

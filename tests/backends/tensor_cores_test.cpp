@@ -120,12 +120,11 @@ TEST_CASE("tensor-core attention agrees with plain loops on a ragged batch", "[.
         Random random(size);
         Bench bench;
         const bool gated = size == 256;
-        AttendJob job{.bucket = kBucket,
-                      .heads = heads,
-                      .kv_heads = kv_heads,
-                      .head_size = size,
-                      .first_position = gated ? 1 : 0,
-                      .slice_bytes = 512};
+        AttendParams job{.heads = heads,
+                         .kv_heads = kv_heads,
+                         .head_size = size,
+                         .first_position = gated ? 1 : 0,
+                         .slice_bytes = 512};
         std::vector<History> histories;
         std::vector<RowInfo> rows;
         for (const auto& [first, end] : {std::pair(130, 131), {0, 23}, {57, 70}, {5, 6}}) {
@@ -140,11 +139,11 @@ TEST_CASE("tensor-core attention agrees with plain loops on a ragged batch", "[.
         job.pass = bench.put(std::vector<Pass>{{.rows = bench.put(rows), .row_count = count}});
         job.queries = bench.put(queries);
         job.gates = gated ? bench.put(gates) : 0;
-        job.out = bench.put(std::vector<float>(queries.size(), 99));
+        job.target = bench.put(std::vector<float>(queries.size(), 99));
 
         std::vector<Launch> launches;
-        REQUIRE(cuda::TensorCores().attend(job, launches));
-        const std::vector<float> out = bench.run(launches, job.out);
+        REQUIRE(cuda::TensorCores().attend(job, kBucket, launches));
+        const std::vector<float> out = bench.run(launches, job.target);
         int wrong = 0;
         for (int i = 0; i < count * heads; ++i) {
             const RowInfo& row = rows[i / heads];

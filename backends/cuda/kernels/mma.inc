@@ -6,7 +6,7 @@
 //   b0   B[2t][g]    b1   B[2t + 8][g]
 //   c.x  C[g][2t]    c.y  C[g][2t + 1]    c.z  C[g + 8][2t]    c.w  C[g + 8][2t + 1]
 // A and B may order k in any way that they share, so each thread simply loads neighbouring values.
-#include "backends/cuda/kernels/tensor_params.h"
+#include "backends/cuda/kernels/tensor_sizes.h"
 
 #define WARP (THREAD / 32)
 #define TEAM (THREAD % 32 / 4)
@@ -48,10 +48,6 @@ vec4 mma(uvec4 a, uint b0, uint b1, vec4 c) {
     return c;
 }
 #endif
-
-FN uvec4 pack_eight(vec4 a, vec4 b) {
-    return uvec4(pack_halves(a.x, a.y), pack_halves(a.z, a.w), pack_halves(b.x, b.y), pack_halves(b.z, b.w));
-}
 
 // Adds the products over eight values that each thread holds of rows g and g + 8, and of column g.
 FN vec4 mma_eight(uvec4 upper, uvec4 lower, uvec4 column, vec4 c) {

@@ -12,6 +12,7 @@
 //   atomicAdd, atomicMax              on a shared uint
 //   dot4(a, b, sum)                   of four signed bytes
 //   pack_halves, unpack_halves        two 16-bit floats in a uint, rounded to nearest even
+//   pack_roughly                      the same, rounded as is quickest
 //
 // Vectors, conversions and maths are spelled as in GLSL, without swizzles. Float literals end in f. Neither compiler
 // fuses or reorders arithmetic, so fma() is written out.

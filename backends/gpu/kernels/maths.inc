@@ -12,9 +12,14 @@ FN int stride_of(int width) { return (width + 3) & ~3; }
 
 FN Address row_at(Address rows, int row, int width) { return offset_by(rows, row, 4 * stride_of(width)); }
 
+// For matrix units.
+FN uvec4 pack_eight(vec4 a, vec4 b) {
+    return uvec4(pack_roughly(a.x, a.y), pack_roughly(a.z, a.w), pack_roughly(b.x, b.y), pack_roughly(b.z, b.w));
+}
+
 SHARED float wave_sums[64];
 
-// Over a workgroup of 256 threads, once in a kernel. It is also a barrier.
+// Over a workgroup of 256 threads, with a barrier before any further call. It is also a barrier.
 FN float group_sum(float x) {
     x = wave_sum(x);
     if (LANE == 0) wave_sums[WAVE] = x;

@@ -19,12 +19,17 @@ const int kBrainFloat = 512;
 const int kAccumulates = 1024;  // out += y
 const int kGatesOut = 2048;     // out = y * silu(out)
 const int kGatedByNext = 4096;  // out = y * silu(the next product), which has the same shape and format
+const int kTanh = 8192;         // these three come first: y = activation(y)
+const int kSigmoid = 16384;
+const int kSquaredRelu = 32768;
 
 const int kMaxProducts = 4;
 const int kMatmulThreads = 256;
 const int kMatmulTileRows = 8;
 const int kMaxFusedCols = 18432;  // that matmul_one can quantise into shared memory
 const int kLongCols = 4096;       // from here on 32 threads share a row of weights, and 16 below
+// A workgroup on matrix units takes this many rows of weights, half of them from the gate if there is one.
+const int kUnitWeightRows = 128;
 
 const int kPagePositions = 64;
 const int kMaxHeadSize = 256;
@@ -32,6 +37,18 @@ const int kAttendHeads = 4;   // that share a workgroup
 const int kAttendParts = 64;  // page i belongs to part i % kAttendParts of the context
 
 const int kMaxDeltaSize = 128;
+const int kMaxWkvSize = 128;
+const int kMostMixes = 6;
+
+// The order of an RWKV-7 layer's learned vectors.
+const int kDecayBias = 0;
+const int kRateBias = 1;
+const int kRemovalScale = 2;
+const int kRateShare = 3;
+const int kBonus = 4;
+const int kNormWeight = 5;
+const int kNormBias = 6;
+const int kShareBias = 7;
 
 struct CopyParams {
     Address pass;
@@ -57,17 +74,45 @@ struct FiniteParams {
 struct ProductInfo {
     Address weights;
     Address target;
-    int rows;  // 0 if there is no product, or if this is a gate
+    int rows;  // of one expert; 0 if there is no product, or if this is a gate
     int format;
 };
 
+// The rows that one workgroup of a matmul takes.
+struct RowTile {
+    Address sources;  // int[count]: their rows in the input, or 0 if those are the same as in the output
+    int first;        // in the output
+    int count;
+    int expert;
+    int experts;  // whose rows the matrix holds
+};
+
 struct MatmulParams {
-    Address pass;
+    Address pass;    // for experts, a RowTile for each workgroup along x
     Address source;  // floats, but for matmul_many what the quantize kernel wrote
     Address norm;
     ProductInfo products[kMaxProducts];
     float epsilon;
     int cols;
+};
+
+// One product, on matrix units.
+struct UnitMatmulParams {
+    Address pass;    // as in MatmulParams
+    Address source;  // f16 [row][cols]
+    Address gate;    // or 0
+    ProductInfo product;
+    int gate_format;
+    int cols;
+};
+
+struct GatedAddParams {
+    Address pass;
+    Address source;
+    Address gate;
+    Address target;
+    int width;
+    int gate_width;
 };
 
 // A recurrent op's input at each step, and where it lies in states and records.
@@ -99,6 +144,42 @@ struct RecurrentParams {
     int tiled;
 };
 
+struct MixParams {
+    Address pass;
+    History history;  // its source lies between the norm and the mixes
+    Address raw;      // the norm's input
+    Address norm;     // its weight and then its bias, or 0 for no norm
+    Address shares;   // f32 [mix][width]
+    Address targets[kMostMixes];
+    float epsilon;
+    int count;  // of mixes
+};
+
+struct Wkv4Params {
+    Address pass;
+    History history;  // of the key
+    Address value;
+    Address receptance;
+    Address weights;  // decay and then bonus
+    Address target;
+};
+
+struct Wkv7Params {
+    Address pass;
+    History history;  // of the key
+    Address value;
+    Address decay;
+    Address rate;
+    Address receptance;
+    Address gate;
+    Address first_value;  // 0 for no residual
+    Address first_share;
+    Address weights;  // f32 [vector][width]
+    Address target;
+    float epsilon;
+    int head_size;
+};
+
 struct RopeParams {
     Address pass;
     Address queries;
@@ -120,18 +201,18 @@ struct RopeParams {
     int unused;
 };
 
-// As AttendJob.
+// Causal attention of each row over the positions of its pages from `first_position` on; zeros if there are none.
 struct AttendParams {
     Address pass;
-    Address queries;
-    Address gates;
-    Address target;
-    Address parts;  // if set, each part is left there for attend_merge: f32 [row][head][part][head_size + 4]
+    Address queries;  // f32 [row][head][head_size]: normed, rotated and divided by sqrt(head_size)
+    Address gates;    // 0, or f32 [row][head][2][head_size]: the sigmoid of each second half scales the output
+    Address target;   // f32 [row][head][head_size]
+    Address parts;    // if set, each part is left there for attend_merge: f32 [row][head][part][head_size + 4]
     int heads;
     int kv_heads;
     int head_size;
     int first_position;
-    int slice_bytes;
+    int slice_bytes;  // where the layer starts in each page
     int unused;
 };
 

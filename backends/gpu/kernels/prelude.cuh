@@ -134,3 +134,4 @@ FN uint pack_halves(float low, float high) {
     const __half2_raw pair = __floats2half2_rn(low, high);
     return pair.x | uint(pair.y) << 16;
 }
+FN uint pack_roughly(float low, float high) { return pack_halves(low, high); }

@@ -6,7 +6,11 @@
 #include "backends/gpu/kernels/dialect.inc"
 #include "backends/gpu/kernels/maths.inc"
 #include "backends/gpu/kernels/weights.inc"
-#include "backends/vulkan/kernels/cooperative.h"
+
+// A workgroup multiplies this many rows of the input with two bands of this many rows of weights.
+const int kBand = kUnitWeightRows / 2;
+#define TILE_ROWS kBand
+#include "backends/gpu/kernels/tile.inc"
 
 layout(constant_id = 1) const int TILE = 16;
 const int kWavesDown = kBand / TILE;
@@ -19,10 +23,6 @@ const int kTilesPerWave = kBand / TILE * kWavesDown * LANES / 256;  // along the
 const int kLine = 9;
 const int kResultLine = kBand / 4;
 shared uvec4 lines[3 * kBand * kLine];
-
-uvec4 pack_eight(vec4 a, vec4 b) {
-    return uvec4(packHalf2x16(a.xy), packHalf2x16(a.zw), packHalf2x16(b.xy), packHalf2x16(b.zw));
-}
 
 void stage_weights(Planes planes, int index, bool there, int at) {
     if (!there) {
@@ -40,14 +40,16 @@ void stage_weights(Planes planes, int index, bool there, int at) {
     }
 }
 
-KERNEL(CooperativeParams, 256) {
-    int tokens = load_Pass(p.pass, 0).row_count - GROUP_X * kBand;
-    if (tokens <= 0) return;
+KERNEL(UnitMatmulParams, 256) {
+    RowTile tile = take_tile(p.pass);
+    if (tile.count <= 0) return;
     bool gated = p.gate != 0;
+    int rows = p.product.rows;
     int first_row = GROUP_Y * (gated ? kBand : 2 * kBand);
     bool gate_band = gated && THREAD >= 2 * kBand;
     int row = first_row + THREAD / 2 - (gate_band ? kBand : 0);
-    Planes planes = planes_of(gate_band ? p.gate : p.weights, gate_band ? p.gate_format : p.format, p.rows, p.cols);
+    Planes planes = planes_of(gate_band ? p.gate : p.product.weights, gate_band ? p.gate_format : p.product.format,
+                              tile.experts * rows, p.cols);
     int wave_row = WAVE % kWavesDown * TILE;
     int wave_token = WAVE / kWavesDown * kTilesPerWave * TILE;
 
@@ -56,13 +58,15 @@ KERNEL(CooperativeParams, 256) {
     UNROLL for (int t = 0; t < kTilesPerWave; ++t) upper[t] = lower[t] = SUMS(0.0f);
     for (int first = 0; first < p.cols / 32; first += 2) {
         int group = first + THREAD % 2;
-        stage_weights(planes, row * (p.cols / 32) + group, row < p.rows && group < p.cols / 32,
+        stage_weights(planes, (tile.expert * rows + row) * (p.cols / 32) + group, row < rows && group < p.cols / 32,
                       THREAD / 2 * kLine + THREAD % 2 * 4);
         UNROLL for (int token = THREAD / 8, i = 0; i < 2; ++i, token += kBand / 2) {
             int eight = 4 * first + THREAD % 8;
-            Address source = offset_by(p.source, GROUP_X * kBand + token, 2 * p.cols);
-            lines[(2 * kBand + token) * kLine + THREAD % 8] =
-                token < tokens && eight < p.cols / 8 ? load_uvec4(source, eight) : uvec4(0u);
+            uvec4 halves = uvec4(0u);
+            if (token < tile.count && eight < p.cols / 8) {
+                halves = load_uvec4(offset_by(p.source, source_row(tile, token), 2 * p.cols), eight);
+            }
+            lines[(2 * kBand + token) * kLine + THREAD % 8] = halves;
         }
         barrier();
         for (int k = 0; k < 8; k += TILE / 8) {
@@ -84,17 +88,19 @@ KERNEL(CooperativeParams, 256) {
     for (int band = 0; band < (gated ? 1 : 2); ++band) {
         UNROLL for (int t = 0; t < kTilesPerWave; ++t) {
             if (band == 1) upper[t] = lower[t];
-            for (int i = 0; i < upper[t].length() && gated; ++i) upper[t][i] *= silu(lower[t][i]);
+            for (int i = 0; i < upper[t].length(); ++i) {
+                upper[t][i] = activated(upper[t][i], p.product.format) * (gated ? silu(lower[t][i]) : 1.0f);
+            }
             coopMatStore(upper[t], lines, (wave_token + t * TILE) * kResultLine + wave_row / 4, kResultLine,
                          gl_CooperativeMatrixLayoutColumnMajor);
         }
         barrier();
         int quad = (first_row + band * kBand) / 4 + THREAD % kResultLine;
-        for (int token = THREAD / kResultLine; token < min(tokens, kBand) && 4 * quad < p.rows;
-             token += 256 / kResultLine) {
-            Address target = row_at(p.target, GROUP_X * kBand + token, p.rows);
+        for (int token = THREAD / kResultLine; token < tile.count && 4 * quad < rows; token += 256 / kResultLine) {
+            Address target = row_at(p.product.target, tile.first + token, rows);
             vec4 result = as_floats(lines[token * kResultLine + THREAD % kResultLine]);
-            store_vec4(target, quad, p.accumulate != 0 ? result + load_vec4(target, quad) : result);
+            if ((p.product.format & kAccumulates) != 0) result += load_vec4(target, quad);
+            store_vec4(target, quad, result);
         }
         barrier();
     }

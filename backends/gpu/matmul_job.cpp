@@ -1,0 +1,25 @@
+#include "backends/gpu/matmul_job.h"
+
+#include <cmath>
+
+#include "backends/gpu/weights.h"
+
+namespace reprise::gpu {
+
+int MatmulJob::flags(const Product& product) const {
+    const int flags = accumulate ? kAccumulates : 0;
+    switch (product.activation) {
+        case Activation::kNone: break;
+        case Activation::kTanh: return flags | kTanh;
+        case Activation::kSigmoid: return flags | kSigmoid;
+        case Activation::kSquaredRelu: return flags | kSquaredRelu;
+    }
+    return flags;
+}
+
+size_t MatmulJob::bytes_read(const DeviceMatrix& matrix) const {
+    const double idle = routing ? std::pow(1 - 1.0 * routing->used / routing->experts, routing->bucket) : 0;
+    return static_cast<size_t>(static_cast<double>(bytes_of(matrix)) * (1 - idle));
+}
+
+}  // namespace reprise::gpu

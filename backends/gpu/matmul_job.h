@@ -1,0 +1,80 @@
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <vector>
+
+#include "backends/gpu/device.h"
+#include "backends/gpu/kernels/params.h"
+#include "backends/ops.h"
+
+namespace reprise::gpu {
+
+// Laid out as kernels/weights.inc says.
+struct DeviceMatrix {
+    Address address = 0;
+    int format = 0;
+    int rows = 0;
+    int cols = 0;
+
+    [[nodiscard]] bool holds_floats() const { return (format & kBitsMask) > 8; }
+};
+
+// Rows of floats lie this far apart.
+constexpr int stride_of(int width) {
+    return (width + 3) / 4 * 4;
+}
+
+// activation(weights * x), times silu(gate * x) if there is a gate. The two may differ in format.
+struct Product {
+    DeviceMatrix weights;
+    std::optional<DeviceMatrix> gate;
+    Address out = 0;  // f32 [row][stride_of(rows of weights)]
+    Activation activation = Activation::kNone;
+};
+
+// A job's matrices are those of many experts, and its outputs have a row for each slot. See kernels/experts.h.
+struct Routing {
+    Address tiles = 0;
+    int experts = 0;
+    int used = 0;    // by each row
+    int bucket = 0;  // of rows
+
+    [[nodiscard]] int slots() const { return bucket * used; }
+};
+
+struct MatmulJob {
+    Address pass = 0;  // its row_count is at most `bucket`; rows from there to the bucket hold anything
+    int bucket = 0;
+    Address in = 0;    // f32 [row][cols]
+    int cols = 0;      // a multiple of 16
+    Address norm = 0;  // the weights of an RMS norm of the input, or 0
+    float epsilon = 0;
+    std::vector<Product> products;  // one, if routed
+    bool accumulate = false;        // never with a gate
+    Address scratch = 0;            // of scratch_bytes()
+    std::optional<Routing> routing;
+
+    [[nodiscard]] size_t scratch_bytes() const { return size_t{2} * bucket * cols; }
+
+    // The most tiles of this many rows that there can be.
+    [[nodiscard]] int tiles(int tile_rows) const {
+        if (!routing) return groups_for(bucket, tile_rows);
+        return std::min(routing->slots(), routing->slots() / tile_rows + routing->experts);
+    }
+
+    // Where kernels learn which rows they take.
+    [[nodiscard]] Address tile_source() const { return routing ? routing->tiles : pass; }
+
+    // As kernels are told of a matrix.
+    [[nodiscard]] ProductInfo info(const DeviceMatrix& matrix, Address out, int flags) const {
+        return {matrix.address, out, matrix.rows / (routing ? routing->experts : 1), matrix.format | flags};
+    }
+
+    // The flags that say what becomes of a product.
+    [[nodiscard]] int flags(const Product& product) const;
+    // How much of a matrix is read, if experts are chosen at random.
+    [[nodiscard]] size_t bytes_read(const DeviceMatrix& matrix) const;
+};
+
+}  // namespace reprise::gpu
