@@ -21,3 +21,6 @@ dependencies:
   - ruff
   - mypy
   - shellcheck
+  - pip
+  - pip:
+      - rwkv==0.8.32

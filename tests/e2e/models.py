@@ -6,6 +6,7 @@ from pathlib import Path
 
 import gguf
 import numpy as np
+import rwkv7
 import tokenizers
 import torch
 import transformers
@@ -33,21 +34,36 @@ COMMON = {
     "tie_word_embeddings": False,
     "rope_parameters": {"rope_type": "default", "rope_theta": 5000.0},
 }
+DELTA = COMMON | {
+    "num_hidden_layers": 4,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 32,
+    "linear_value_head_dim": 32,
+    "rope_parameters": COMMON["rope_parameters"] | {"partial_rotary_factor": 0.5, "mrope_section": [3, 3, 2]},
+}
+EXPERTS = {
+    "num_experts": 6,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 32,
+    "shared_expert_intermediate_size": 96,
+}
 ARCHITECTURES = {
-    "llama": (transformers.LlamaConfig, {"rms_norm_eps": 1e-5}),
-    "qwen3": (transformers.Qwen3Config, {}),
-    "qwen35": (
-        transformers.Qwen3_5TextConfig,
-        {
-            "num_hidden_layers": 4,
-            "linear_num_key_heads": 2,
-            "linear_num_value_heads": 4,
-            "linear_key_head_dim": 32,
-            "linear_value_head_dim": 32,
-            "rope_parameters": COMMON["rope_parameters"] | {"partial_rotary_factor": 0.5, "mrope_section": [3, 3, 2]},
-        },
+    "llama": (transformers.LlamaConfig, COMMON | {"rms_norm_eps": 1e-5}),
+    "qwen3": (transformers.Qwen3Config, COMMON),
+    "qwen35": (transformers.Qwen3_5TextConfig, DELTA),
+    "qwen35moe": (transformers.Qwen3_5MoeTextConfig, DELTA | EXPERTS),
+    "qwen3next": (
+        transformers.Qwen3NextConfig,
+        DELTA | EXPERTS | {"rope_parameters": COMMON["rope_parameters"] | {"partial_rotary_factor": 0.5}},
+    ),
+    "rwkv4": (
+        transformers.RwkvConfig,
+        {"vocab_size": 384, "hidden_size": 64, "num_hidden_layers": 3, "rescale_every": 2},
     ),
 }
+FAMILIES = [*ARCHITECTURES, "rwkv7"]
+HYBRIDS = ["qwen35", "qwen35moe", "qwen3next"]
 
 # The names that the gguf package does not know.
 QWEN35_NAMES = {
@@ -61,6 +77,13 @@ QWEN35_NAMES = {
     "linear_attn.conv1d": "ssm_conv1d",
     "linear_attn.norm": "ssm_norm",
     "linear_attn.out_proj": "ssm_out",
+    "linear_attn.in_proj_qkvz": "ssm_in",
+    "linear_attn.in_proj_ba": "ssm_ba",
+    "mlp.gate": "ffn_gate_inp",
+    "mlp.experts.gate_up_proj": "ffn_gate_up_exps.weight",
+    "mlp.experts.down_proj": "ffn_down_exps.weight",
+    "mlp.shared_expert_gate": "ffn_gate_inp_shexp",
+    **{f"mlp.shared_expert.{part}_proj": f"ffn_{part}_shexp" for part in ("gate", "up", "down")},
     "mtp.fc": "nextn.eh_proj",
     "mtp.norm": "nextn.shared_head_norm",
     "mtp.pre_fc_norm_embedding": "nextn.enorm",
@@ -74,20 +97,29 @@ def make_tiny_model(folder, architecture="qwen35", *, seed=0, dtype=torch.float3
     folder.mkdir(parents=True, exist_ok=True)
     tokenizer = make_tokenizer()
     tokenizer.save_pretrained(folder)
-    config_class, defaults = ARCHITECTURES[architecture]
-    special = {"bos_token_id": None, "eos_token_id": tokenizer.eos_token_id}
-    config = config_class(**json.loads(json.dumps(COMMON | defaults | special | settings)))
-    config.save_pretrained(folder)
+    settings = {"bos_token_id": None, "eos_token_id": tokenizer.eos_token_id} | settings
+    if architecture == "rwkv7":
+        (folder / "config.json").write_text(json.dumps(rwkv7.CONFIG | settings))
+        shapes = rwkv7.shapes(rwkv7.CONFIG | settings)
+    else:
+        shapes = write_config(folder, architecture, settings, mtp)
+    generator = torch.Generator().manual_seed(seed)
+    weights = {name: random_weight(name, shape, architecture, generator).to(dtype) for name, shape in shapes.items()}
+    write_weights(folder, weights, shards)
+    return folder
 
+
+def write_config(folder, architecture, settings, mtp):
+    """Returns the shapes of the model's weights."""
+    config_class, defaults = ARCHITECTURES[architecture]
+    config = config_class(**json.loads(json.dumps(defaults | settings)))
+    config.save_pretrained(folder)
     with torch.device("meta"):
         shapes = {name: p.shape for name, p in transformers.AutoModelForCausalLM.from_config(config).named_parameters()}
     if mtp:
         shapes |= mtp_shapes(config, shapes)
         edit_json(folder / "config.json", mtp_num_hidden_layers=1)
-    generator = torch.Generator().manual_seed(seed)
-    weights = {name: random_weight(name, shape, architecture, generator).to(dtype) for name, shape in shapes.items()}
-    write_weights(folder, weights, shards)
-    return folder
+    return shapes
 
 
 def make_tokenizer():
@@ -119,19 +151,25 @@ def mtp_shapes(config, shapes):
 
 
 def is_zero_centred(name, architecture):
-    return architecture == "qwen35" and "norm" in name and "linear_attn" not in name
+    return architecture in HYBRIDS and "norm" in name and "linear_attn" not in name
 
 
 def random_weight(name, shape, architecture, generator):
     """Unlike a model's usual initial weights, these make every tensor matter to the logits."""
     noise = torch.randn(shape, generator=generator)
-    if "norm" in name:
+    if name.endswith(("time_decay", "w_lora.lora.2.bias")):  # memories from a few tokens to hundreds
+        return 2 * noise - 3
+    if re.search(r"time_mix_|\.x_.$", name):
+        return noise.sigmoid()
+    if name.endswith(("time_first", "k_k", "k_a", ".bias")):
+        return 0.5 * noise
+    if re.search(r"norm|ln\d|ln_out|pre_ln", name):
         return 0.25 * noise + (0 if is_zero_centred(name, architecture) else 1)
     if name.endswith("A_log"):  # memories from a few tokens to hundreds
         return torch.linspace(-5, 0, shape[0])[noise.argsort()]
     if name.endswith("dt_bias"):
         return noise
-    peaked = "lm_head" in name or "embed_tokens" in name
+    peaked = "head" in name or "embed" in name
     return noise * (2.5 if peaked else 1) / shape[-1] ** 0.5
 
 
@@ -159,30 +197,56 @@ def write_weights(folder, weights, shards=1):
         edit_json(folder / "model.safetensors.index.json", metadata={}, weight_map=file_of)
 
 
+def unstack_experts(folder, prefix="", shards=1):
+    """Gives each expert tensors of its own, in the layers whose names start with `prefix`."""
+    weights = read_weights(folder)
+    for name in [name for name in weights if name.startswith(prefix) and ".experts." in name]:
+        layer, kind = name.rsplit(".", 1)
+        parts = kind.split("_")[:-1]
+        for expert, rows in enumerate(weights.pop(name)):
+            for part, matrix in zip(parts, rows.chunk(len(parts)), strict=True):
+                weights[f"{layer}.{expert}.{part}_proj.weight"] = matrix.clone()
+    write_weights(folder, weights, shards)
+
+
 def make_multimodal(folder):
     """Renames a Qwen3.5 folder's weights and settings to the form that has a vision tower."""
     weights = {name.replace("model.", "model.language_model.", 1): w for name, w in read_weights(folder).items()}
     write_weights(folder, weights | {"model.visual.patch_embed.proj.weight": torch.ones(4, 3, 2, 2, 2)})
     text = json.loads((folder / "config.json").read_text())
-    config = {"model_type": "qwen3_5", "tie_word_embeddings": text.pop("tie_word_embeddings"), "text_config": text}
+    kind = text["model_type"].removesuffix("_text")
+    config = {"model_type": kind, "tie_word_embeddings": text.pop("tie_word_embeddings"), "text_config": text}
     (folder / "config.json").write_text(json.dumps(config | {"vision_config": {"hidden_size": 4}}))
 
 
-def write_gguf(folder, path, weight_type="F32", *, tensors_per_part=0, edit=None):
+def write_gguf(folder, path, weight_type="F32", *, tensors_per_part=0, edit=None, fused=False):
     """Converts a folder from make_tiny_model, and returns the file, or the first part of a split one.
 
     `weight_type` is any that the gguf package can write. `edit(writer, tensors)` may change the contents first.
+    `fused` keeps experts' gate and up together, as the converter may, and Qwen3-Next's inputs, as it once did.
     """
-    config = transformers.AutoConfig.from_pretrained(folder)
-    architecture = next(name for name, (cls, _) in ARCHITECTURES.items() if type(config) is cls)
-    writer = gguf.GGUFWriter(path, architecture, split_max_tensors=tensors_per_part)
-    add_dimensions(writer, config)
-    add_tokenizer(writer, Path(folder), config)
-    tensors = gguf_tensors(folder, config, architecture)
+    folder = Path(folder)
+    settings = json.loads((folder / "config.json").read_text())
+    if settings["model_type"] == "rwkv7":
+        writer = gguf.GGUFWriter(path, "rwkv7", split_max_tensors=tensors_per_part)
+        rwkv7.add_dimensions(writer, settings)
+        tensors = rwkv7.gguf_tensors(read_weights(folder), settings["num_hidden_layers"])
+    else:
+        config = transformers.AutoConfig.from_pretrained(folder)
+        architecture = next(name for name, (cls, _) in ARCHITECTURES.items() if type(config) is cls)
+        writer = gguf.GGUFWriter(path, architecture, split_max_tensors=tensors_per_part)
+        add_dimensions(writer, config)
+        tensors = gguf_tensors(folder, config, architecture)
+        if not fused:
+            split_fused(tensors, config)
+    if (folder / rwkv7.WORLD_VOCABULARY.name).exists():
+        rwkv7.add_world_tokenizer(writer, settings["vocab_size"])
+    else:
+        add_tokenizer(writer, folder, settings)
     if edit:
         edit(writer, tensors)
     for name, values in tensors.items():
-        is_matrix = values.ndim == 2 and "conv1d" not in name
+        is_matrix = values.ndim > 1 and not re.search(r"conv1d|gate_inp|lerp|time_mix_.\d", name)
         kind = gguf.GGMLQuantizationType[weight_type if is_matrix else "F32"]
         writer.add_tensor(name, gguf.quantize(values, kind), raw_dtype=kind)
     writer.write_header_to_file()
@@ -211,19 +275,25 @@ def add_dimensions(writer, config):
     if rope["rope_type"] == "linear":
         writer.add_rope_scaling_type(gguf.RopeScalingType.LINEAR)
         writer.add_rope_scaling_factor(rope["factor"])
-    if writer.arch == "qwen35":
+    if "mrope_section" in rope:
         writer.add_rope_dimension_sections([*rope["mrope_section"], 0])
+    if hasattr(config, "num_experts"):
+        writer.add_expert_count(config.num_experts)
+        writer.add_expert_used_count(config.num_experts_per_tok)
+        writer.add_expert_feed_forward_length(config.moe_intermediate_size)
+        writer.add_expert_shared_feed_forward_length(config.shared_expert_intermediate_size)
+    if writer.arch in HYBRIDS:
         writer.add_ssm_conv_kernel(config.linear_conv_kernel_dim)
         writer.add_ssm_state_size(config.linear_key_head_dim)
-        writer.add_uint32("qwen35.ssm.group_count", config.linear_num_key_heads)
+        writer.add_uint32(f"{writer.arch}.ssm.group_count", config.linear_num_key_heads)
         writer.add_ssm_time_step_rank(config.linear_num_value_heads)
         writer.add_ssm_inner_size(config.linear_num_value_heads * config.linear_value_head_dim)
-        writer.add_uint32("qwen35.full_attention_interval", config.layer_types.index("full_attention") + 1)
+        writer.add_uint32(f"{writer.arch}.full_attention_interval", config.layer_types.index("full_attention") + 1)
 
 
-def add_tokenizer(writer, folder, config):
+def add_tokenizer(writer, folder, settings):
     tokenizer = json.loads((folder / "tokenizer.json").read_text())
-    tokens = [(f"[PAD{i}]", gguf.TokenType.UNUSED) for i in range(config.vocab_size)]
+    tokens = [(f"[PAD{i}]", gguf.TokenType.UNUSED) for i in range(settings["vocab_size"])]
     for text, i in tokenizer["model"]["vocab"].items():
         tokens[i] = text, gguf.TokenType.NORMAL
     for added in tokenizer["added_tokens"]:
@@ -234,7 +304,7 @@ def add_tokenizer(writer, folder, config):
     writer.add_token_list([text for text, _ in tokens])
     writer.add_token_types([int(kind) for _, kind in tokens])
     writer.add_token_merges([" ".join(pair) for pair in tokenizer["model"]["merges"]])
-    writer.add_eos_token_id(config.eos_token_id)
+    writer.add_eos_token_id(settings["eos_token_id"])
     writer.add_add_bos_token(False)
     writer.add_chat_template((folder / "chat_template.jinja").read_text())
 
@@ -242,7 +312,7 @@ def add_tokenizer(writer, folder, config):
 def gguf_name(name, architecture, layers):
     name = re.sub(r"^mtp\.(layers\.0\.)?", lambda m: f"model.layers.{layers}." + ("" if m[1] else "mtp."), name)
     in_layer = re.fullmatch(r"model\.layers\.(\d+)\.(.*?)(\.weight)?", name)
-    if architecture == "qwen35" and in_layer and in_layer[2] in QWEN35_NAMES:
+    if architecture in HYBRIDS and in_layer and in_layer[2] in QWEN35_NAMES:
         return f"blk.{in_layer[1]}.{QWEN35_NAMES[in_layer[2]]}{in_layer[3] or ''}"
     return gguf.get_tensor_name_map(gguf.MODEL_ARCH.QWEN3, layers + 1).get_name(name, try_suffixes=[".weight"])
 
@@ -252,7 +322,9 @@ def gguf_tensors(folder, config, architecture):
     for name, weight in read_weights(Path(folder)).items():
         values = weight.float().numpy() + is_zero_centred(name, architecture)
         if "linear_attn" in name:
-            values = tile_value_heads(name, -np.exp(values) if name.endswith("A_log") else values, config)
+            values = -np.exp(values) if name.endswith("A_log") else values
+            values = values[:, 0] if "conv1d" in name else values
+            values = values if architecture == "qwen3next" else tile_value_heads(name, values, config)
         if architecture == "llama" and name.endswith(("q_proj.weight", "k_proj.weight")):
             values = (
                 values.reshape(-1, 2, config.head_dim // 2, config.hidden_size).swapaxes(1, 2).reshape(values.shape)
@@ -265,6 +337,18 @@ def gguf_tensors(folder, config, architecture):
     return tensors
 
 
+def split_fused(tensors, config):
+    for name in list(tensors):
+        if "gate_up" in name:
+            gate, up = np.split(tensors.pop(name), 2, axis=1)
+            tensors |= {name.replace("gate_up", "gate"): gate.copy(), name.replace("gate_up", "up"): up.copy()}
+        elif "ssm_in" in name:
+            by_head = tensors.pop(name).reshape(config.linear_num_key_heads, -1, config.hidden_size)
+            keys, rest = np.split(by_head, [2 * config.linear_key_head_dim], axis=1)
+            *qkv, z = (part.reshape(-1, config.hidden_size) for x in (keys, rest) for part in np.split(x, 2, axis=1))
+            tensors |= {name.replace("ssm_in", "attn_qkv"): np.concatenate(qkv), name.replace("ssm_in", "attn_gate"): z}
+
+
 def tile_value_heads(name, values, config):
     """GGUF puts the first value head of every key head first, then every second one, and so on."""
     key_heads, heads, size = config.linear_num_key_heads, config.linear_num_value_heads, config.linear_value_head_dim
@@ -273,7 +357,7 @@ def tile_value_heads(name, values, config):
     part = name.split("linear_attn.")[1].removesuffix(".weight")
     if part in ("in_proj_qkv", "conv1d"):
         first = len(values) - heads * size
-        return values.reshape(len(values), -1)[np.concatenate([np.arange(first), first + channels])]
+        return values[np.concatenate([np.arange(first), first + channels])]
     if part == "out_proj":
         return values[:, channels]
     return values if part == "norm" else values[channels if part == "in_proj_z" else order]

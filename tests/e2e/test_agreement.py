@@ -1,18 +1,33 @@
-"""The server's log-probabilities against transformers in f32."""
+"""The server's log-probabilities against transformers in f32, the `rwkv` package, and llama.cpp."""
 
+import contextlib
 import functools
 import json
 import random
+import re
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
+import rwkv7
 import torch
 import transformers
 from commands import loaded_matrix
-from models import edit_json, gguf_name, make_multimodal, make_tiny_model, write_gguf
+from models import (
+    edit_json,
+    gguf_name,
+    make_multimodal,
+    make_tiny_model,
+    read_weights,
+    unstack_experts,
+    write_gguf,
+    write_weights,
+)
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
-from server import serve
+from server import DIRECT, eventually, serve
 
 PROMPT_LENGTHS = [1, 5, 70, 650]
 STEPS = 6
@@ -33,6 +48,12 @@ MODELS = {
     "qwen35-2-width-96": ("qwen35", {"hidden_size": 96, "dtype": torch.bfloat16, "mtp": True}),
     "qwen35-3-width-160": ("qwen35", {"hidden_size": 160, "linear_num_value_heads": 6, "intermediate_size": 224}),
     "qwen35-uneven": ("qwen35", {"linear_key_head_dim": 16, "linear_value_head_dim": 48, "intermediate_size": 112}),
+    "qwen35moe": ("qwen35moe", {"linear_num_value_heads": 6, "mtp": True}),
+    "qwen35moe-many": ("qwen35moe", {"num_experts": 40, "num_experts_per_tok": 10, "moe_intermediate_size": 64}),
+    "qwen3next": ("qwen3next", {"linear_num_value_heads": 6, "mtp": True}),
+    "qwen3next-uneven": ("qwen3next", {"linear_key_head_dim": 16, "linear_value_head_dim": 48, "hidden_size": 96}),
+    "rwkv7": ("rwkv7", {}),
+    "rwkv4": ("rwkv4", {"hidden_size": 96, "intermediate_size": 112}),
     "qwen3": ("qwen3", {"head_dim": 48, "num_key_value_heads": 1, "dtype": torch.float16}),
     "qwen3-tied": ("qwen3", {"hidden_size": 160, "tie_word_embeddings": True}),
     "llama": ("llama", {"hidden_size": 96, "num_attention_heads": 6, "head_dim": 16}),
@@ -43,11 +64,15 @@ MODELS = {
 
 class Reference:
     def __init__(self, folder):
-        self.model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-        self.model.requires_grad_(False)
-        self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-        byte_of = {letter: byte for byte, letter in bytes_to_unicode().items()}
-        self.ids = {api_name(bytes(map(byte_of.get, text))): i for text, i in self.tokenizer.get_vocab().items()}
+        if json.loads((folder / "config.json").read_text())["model_type"] == "rwkv7":
+            every = rwkv7.reference(read_weights(folder), folder / "original")
+            self.logits = lambda tokens, last: every(tokens)[-last:]
+        else:
+            self.model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+            self.model.requires_grad_(False)
+            self.logits = lambda tokens, last: self.model(torch.tensor([tokens]), logits_to_keep=last).logits[0]
+        self.tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
+        self.ids = token_ids(self.tokenizer)
 
     def compare(self, server, prompt, steps=STEPS):
         """The server's greedy tokens, the reference's log-probabilities at each, and the server's errors."""
@@ -55,7 +80,7 @@ class Reference:
         reply = server.post("/v1/completions", request)["choices"][0]["logprobs"]
         tokens = [self.ids[name] for name in reply["tokens"]]
         assert len(tokens) == steps
-        expected = self.model(torch.tensor([prompt + tokens[:-1]]), logits_to_keep=steps).logits[0].log_softmax(-1)
+        expected = self.logits(prompt + tokens[:-1], steps).log_softmax(-1)
         errors = []
         for top, row in zip(reply["top_logprobs"], expected, strict=True):
             errors += [logprob - row[self.ids[name]] for name, logprob in top.items()]
@@ -67,6 +92,11 @@ class Reference:
         prompts = [rng.choices(range(len(self.ids)), k=length) for length in PROMPT_LENGTHS]
         with serve(model, *flags) as server:
             return np.concatenate([self.compare(server, prompt)[2] for prompt in prompts])
+
+
+def token_ids(tokenizer):
+    byte_of = {letter: byte for byte, letter in bytes_to_unicode().items()}
+    return {api_name(bytes(map(byte_of.get, text))): i for text, i in tokenizer.get_vocab().items()}
 
 
 def api_name(spelling):
@@ -92,7 +122,71 @@ def make(name, folder, **options):
 def test_folder_and_gguf(name, tmp_path):
     reference = Reference(make(name, tmp_path))
     assert reference.errors(tmp_path).max() < BOUND
-    assert reference.errors(write_gguf(tmp_path, tmp_path / "model.gguf")).max() < BOUND
+    if name != "rwkv4":  # which GGUF lacks
+        assert reference.errors(write_gguf(tmp_path, tmp_path / "model.gguf")).max() < BOUND
+
+
+@contextlib.contextmanager
+def llama_cpp(path):
+    """Yields a function from a prompt to llama.cpp's likeliest next tokens, with their log-probabilities."""
+
+    def next_tokens(prompt):
+        body = {"prompt": prompt, "n_predict": 1, "n_probs": TOP, "cache_prompt": False, "logit_bias": [[70, 100]]}
+        with DIRECT.open(url + "/completion", json.dumps(body).encode(), timeout=60) as response:
+            return {x["id"]: x["logprob"] for x in json.load(response)["completion_probabilities"][0]["top_logprobs"]}
+
+    def address():
+        assert process.poll() is None, log.read_text()
+        return re.search(r"(?s)model loaded.*listening on (http://\S+)", log.read_text())
+
+    log = path.with_suffix(".log")
+    flags = ["--port", "0", "-c", "1024", "-np", "1", "-t", "1", "-fa", "off", "--no-warmup"]
+    with log.open("w") as output:
+        process = subprocess.Popen(
+            [Path(sys.prefix, "bin/llama-server"), "-m", path, *flags], stdout=output, stderr=output
+        )
+    try:
+        url = eventually(address)[1]
+        yield next_tokens
+    finally:
+        process.kill()
+        process.wait()
+
+
+@pytest.mark.parametrize(
+    ("name", "fused"),
+    [("qwen35moe", False), ("qwen35moe", True), ("qwen3next", False), ("qwen3next", True), ("rwkv7", False)],
+)
+def test_gguf_against_llama_cpp(name, fused, tmp_path):
+    path = write_gguf(make(name, tmp_path, mtp=False), tmp_path / "model.gguf", fused=fused)
+    ids, rng = token_ids(transformers.PreTrainedTokenizerFast.from_pretrained(tmp_path)), random.Random(0)
+    with serve(path) as server, llama_cpp(path) as next_tokens:
+        for length in PROMPT_LENGTHS:
+            prompt = rng.choices(range(370), k=length)
+            reply = server.post(
+                "/v1/completions", {"prompt": prompt, "max_tokens": 1, "logprobs": 20, "ignore_eos": True}
+            )
+            ours = {ids[text]: logprob for text, logprob in reply["choices"][0]["logprobs"]["top_logprobs"][0].items()}
+            errors = [abs(ours[token] - logprob) for token, logprob in next_tokens(prompt).items()]
+            assert len(errors) == TOP and max(errors) < BOUND
+
+
+@pytest.mark.parametrize("name", ["qwen35moe", "qwen3next"])
+def test_experts_may_be_stored_one_by_one(name, tmp_path):
+    unstack_experts(make(name, tmp_path), shards=3)
+    reference = Reference(tmp_path)
+    assert reference.errors(tmp_path).max() < BOUND
+    if name == "qwen35moe":
+        make_multimodal(tmp_path)
+        assert reference.errors(tmp_path).max() < BOUND
+
+
+def test_rwkv7_with_the_token_shifts_in_one_tensor(tmp_path):
+    reference, weights = Reference(make("rwkv7", tmp_path, dtype=torch.bfloat16)), read_weights(tmp_path)
+    for layer in [name.removesuffix("r") for name in weights if name.endswith("x_r")]:
+        weights[layer + "x"] = torch.stack([weights.pop(layer + c).flatten() for c in "rwkvag"])
+    write_weights(tmp_path, weights)
+    assert reference.errors(tmp_path).max() < BOUND
 
 
 def test_shards_split_gguf_and_multimodal_names(tmp_path):

@@ -1,13 +1,11 @@
-"""The cache changes how long a request takes, and nothing else."""
+"""Where conversations resume, and what a cache folder holds. test_promises.py shows that no answer changes."""
 
 import hashlib
 import os
 import random
 import shutil
-import stat
 import struct
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -35,7 +33,7 @@ def wait_for_file(folder, pattern):
     return files[0]
 
 
-@pytest.fixture(scope="module", params=["qwen35", "llama"])
+@pytest.fixture(scope="module", params=["qwen35", "llama", "rwkv7"])
 def model(request, tmp_path_factory):
     return make_tiny_model(tmp_path_factory.mktemp(request.param), request.param)
 
@@ -44,51 +42,6 @@ def model(request, tmp_path_factory):
 def cold(model):
     with serve(model, "--cache-ram", 0, "--draft", "off", "--threads", 1) as server:
         yield server
-
-
-def test_cold_cached_and_restarted_runs_agree(model, cold, tmp_path):
-    rng = random.Random(1)
-    base = tokens(rng, 900)
-    cuts = [*rng.sample(range(1, 880), 8), 884, 891, 900]
-    edits = [base[:cut] + [300 + i] + tokens(rng, rng.randrange(40)) for i, cut in enumerate(cuts)]
-    expected = [complete(cold, edit) for edit in edits]
-    assert all(cached == 0 for _, cached in expected)
-
-    folder = tmp_path / "cache"
-    with serve(model, "--cache-dir", folder) as server:
-        complete(server, base)
-        for cut, edit, (answer, _) in zip(cuts, edits, expected, strict=True):
-            warm, cached = complete(server, edit)
-            assert warm == answer
-            assert cached == cut if cut >= 900 - 16 else cut - 128 < cached <= cut
-        # Entries are written in order, so this one's last page shows that the others are there.
-        complete(server, tokens(rng, 1100), max_tokens=1)
-        wait_for_file(folder, "*-1024.page")
-        server.process.kill()
-        server.process.wait()
-
-    assert stat.S_IMODE(folder.stat().st_mode) == 0o700
-    assert {stat.S_IMODE(path.stat().st_mode) for path in folder.iterdir()} == {0o600}
-    with serve(model, "--cache-dir", folder) as server:
-        for edit, (answer, _) in zip(edits, expected, strict=True):
-            restarted, cached = complete(server, edit)
-            assert restarted == answer
-            assert cached >= len(edit) - 32
-        for cut in rng.sample(range(1, 900), 4):
-            edit = base[:cut] + [320]
-            assert complete(server, edit)[0] == complete(cold, edit)[0]
-
-
-@pytest.mark.parametrize("cache", ["64M", "200K"])
-def test_a_crowd_with_a_common_prefix_gets_the_answers_that_each_would_alone(model, cold, cache):
-    rng = random.Random(2)
-    system = tokens(rng, 480)
-    prompts = [system[: rng.choice([480, 480, 300])] + tokens(rng, rng.randrange(1, 90)) for _ in range(24)]
-    with serve(model, "--cache-ram", cache, "--slots", 8) as server, ThreadPoolExecutor(24) as pool:
-        results = list(pool.map(lambda prompt: complete(server, prompt), prompts))
-    assert [answer for answer, _ in results] == [complete(cold, prompt)[0] for prompt in prompts]
-    if cache == "64M":
-        assert sum(cached >= 256 for _, cached in results) == 23
 
 
 def test_a_conversation_resumes_at_its_messages(model, cold):

@@ -6,8 +6,7 @@ import subprocess
 import pytest
 import torch
 import transformers
-from models import make_tiny_model, read_weights, write_gguf
-from transformers.models.qwen3_5.modeling_qwen3_5 import Qwen3_5DecoderLayer
+from models import make_tiny_model, read_weights, unstack_experts, write_gguf
 
 from server import REPRISE, environment
 
@@ -15,10 +14,14 @@ DEPTH = 4
 
 
 def draft_head(folder):
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        folder, attn_implementation="eager", experts_implementation="eager"
+    )
     mtp = {name.removeprefix("mtp."): w for name, w in read_weights(folder).items() if name.startswith("mtp.")}
-    layer = Qwen3_5DecoderLayer(model.config, model.config.layer_types.index("full_attention"))
+    layer = type(model.model.layers[0])(model.config, model.config.layer_types.index("full_attention"))
     layer.load_state_dict({name.removeprefix("layers.0."): w for name, w in mtp.items() if name.startswith("layers.")})
+
+    axes = [3] if "mrope_section" in model.config.rope_parameters else []
 
     def rms(x, name):
         return torch.nn.functional.rms_norm(x, x.shape[-1:], 1 + mtp[f"{name}.weight"], model.config.rms_norm_eps)
@@ -31,7 +34,7 @@ def draft_head(folder):
             embedded = model.model.embed_tokens(torch.tensor([tokens[1:]]))
             joined = torch.cat([rms(embedded, "pre_fc_norm_embedding"), rms(hidden, "pre_fc_norm_hidden")], -1)
             x, length = joined @ mtp["fc.weight"].T, hidden.shape[1]
-            rope = model.model.rotary_emb(x, torch.arange(length).expand(3, 1, length))
+            rope = model.model.rotary_emb(x, torch.arange(length).expand(*axes, 1, length))
             causal = torch.full((length, length), -torch.inf).triu(1)[None, None]
             last = rms(layer(x, position_embeddings=rope, attention_mask=causal), "norm")[:, -1:]
             tokens.append(model.lm_head(last).argmax().item())
@@ -41,12 +44,16 @@ def draft_head(folder):
     return drafts
 
 
-@pytest.mark.parametrize("form", ["folder", "gguf"])
-def test_drafts_are_those_of_the_equations(tmp_path, form):
-    model = folder = make_tiny_model(tmp_path / "model", mtp=True)
+@pytest.mark.parametrize(
+    ("family", "form"), [("qwen35", "folder"), ("qwen35", "gguf"), ("qwen35moe", "folder"), ("qwen3next", "gguf")]
+)
+def test_drafts_are_those_of_the_equations(tmp_path, family, form):
+    model = folder = make_tiny_model(tmp_path / "model", family, mtp=True)
+    drafts, rng = draft_head(folder), random.Random(1)
     if form == "gguf":
         write_gguf(folder, model := tmp_path / "model.gguf")
-    drafts, rng = draft_head(folder), random.Random(1)
+    else:
+        unstack_experts(folder, "mtp.")  # as released, where only the trunk's are stacked
     cases, expected = [], []
     for length in [2, 3, 4, 62, 63, 64, 65, 200] + [rng.randrange(5, 40) for _ in range(16)]:
         prompt = [rng.randrange(370) for _ in range(length)]

@@ -17,6 +17,7 @@ from models import (
     make_multimodal,
     make_tiny_model,
     read_weights,
+    unstack_experts,
     write_gguf,
     write_weights,
 )
@@ -43,6 +44,67 @@ def test_every_form_of_a_model_is_described_alike(folder, tmp_path):
     make_multimodal(folder)
     write_weights(folder, read_weights(folder), shards=3)
     assert description(folder) == expected
+
+
+@pytest.mark.parametrize(
+    ("family", "label", "text"),
+    [
+        ("qwen35moe", "experts", "6 of width 32, of which a token uses 2"),
+        ("qwen3next", "recurrence", "2 key heads of 32 and 4 value heads of 32"),
+        ("rwkv7", "recurrence", "2 heads of 64, with ranks 48 (decay), 32 (rate), 16 (value) and 64 (gate)"),
+    ],
+)
+def test_fused_tensors_change_no_description(tmp_path, family, label, text):
+    expected = description(make_tiny_model(tmp_path, family))
+    assert expected[label] == text
+    assert expected["parameters"] == str(sum(w.numel() for w in read_weights(tmp_path).values()))
+    assert description(write_gguf(tmp_path, tmp_path / "model.gguf", fused=True)) == expected
+
+
+def test_quantize_converts_experts_in_either_layout_but_no_router_or_low_rank_product(tmp_path):
+    folder = make_tiny_model(tmp_path / "moe", "qwen35moe", hidden_size=256, moe_intermediate_size=256, num_experts=3)
+    weights = read_weights(folder)
+    up = weights["model.layers.3.mlp.experts.gate_up_proj"][:, 256:].flatten(0, 1).numpy()
+    down = weights["model.layers.3.mlp.experts.down_proj"].flatten(0, 1).numpy()
+    for _ in range(2):
+        for name, stored, expected in [("ffn_up_exps", up, "Q4_K"), ("ffn_down_exps", down, "Q6_K")]:
+            kind, values = loaded_matrix(folder, f"blk.3.{name}.weight", stored.shape, "Q4_K_M")
+            assert kind == expected
+            assert np.linalg.norm(values - stored) < 0.08 * np.linalg.norm(stored)
+        unstack_experts(folder, "model.layers.3.mlp.experts.gate_up", shards=2)
+    assert loaded_matrix(folder, "blk.0.ffn_gate_inp.weight", (3, 256), "Q4_K_M")[0] == "F32"
+    folder = make_tiny_model(tmp_path / "rwkv", "rwkv7")
+    assert loaded_matrix(folder, "blk.1.time_mix_g1.weight", (64, 128), "Q8_0")[0] == "F32"
+    assert loaded_matrix(folder, "blk.1.time_mix_key.weight", (128, 128), "Q8_0")[0] == "Q8_0"
+
+
+@pytest.mark.parametrize(
+    ("family", "settings", "expected"),
+    [
+        ("qwen3next", {"norm_topk_prob": False}, "norm_topk_prob"),
+        ("qwen3next", {"mlp_only_layers": [0]}, "layers without experts"),
+        ("qwen3next", {"linear_num_value_heads": 2}, "in_proj_qkvz.weight has shape [384, 64], but"),
+        ("qwen35moe", {"num_experts_per_tok": 7}, "uses 7 experts, of only 6"),
+        ("qwen35moe", {"num_experts": 5}, "call for [320, 64]"),
+        ("rwkv7", {"attn": {"layers": [1]}}, "attention layers"),
+        ("rwkv7", {"head_dim": 48}, "no whole number of heads of 48"),
+        ("rwkv7", {"num_hidden_layers": 4}, "blk.3.time_mix_w2.weight is missing"),
+    ],
+)
+def test_settings_that_the_equations_or_the_weights_contradict(tmp_path, family, settings, expected):
+    edit_json(make_tiny_model(tmp_path, family) / "config.json", **settings)
+    assert expected in refusal("inspect", "-m", tmp_path)
+
+
+def test_experts_that_do_not_stack_are_refused(tmp_path):
+    unstack_experts(make_tiny_model(tmp_path, "qwen3next"))
+    weights, name = read_weights(tmp_path), "model.layers.1.mlp.experts.4.up_proj.weight"
+    write_weights(tmp_path, weights | {name: weights.pop(name).half()})
+    assert "differ in type or shape" in refusal("inspect", "-m", tmp_path)
+    write_weights(tmp_path, weights)
+    assert "6 experts, but model.layers.1.mlp.experts.up_proj.weight is there for 5" in refusal(
+        "inspect", "-m", tmp_path
+    )
 
 
 @pytest.mark.parametrize("prefix", ["mtp.", "model.mtp."])

@@ -1,12 +1,10 @@
 """The server among many clients, and from its start to its end."""
 
 import json
-import random
 import re
 import shutil
 import signal
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
@@ -31,26 +29,6 @@ def send(server, body):
     connection = server.connect()
     connection.request("POST", COMPLETIONS, json.dumps(body))
     return connection
-
-
-def seeded_request(seed):
-    rng = random.Random(seed)
-    sampling = [{}, {"temperature": 0}, {"top_k": 20}, {"top_p": 0.8, "presence_penalty": 1}][seed % 4]
-    prompt = rng.choices(range(300), k=rng.randint(1, 200))
-    return {"prompt": prompt, "seed": seed, "max_tokens": 48, "ignore_eos": True, "logprobs": 3} | sampling
-
-
-@pytest.mark.parametrize("quantize", [[], ["--quantize", "Q8_0"], ["--quantize", "Q4_0"]], ids=" ".join)
-def test_a_seeded_request_is_the_same_alone_and_in_a_crowd(tiny_model, quantize):
-    def reply(seed):
-        return server.post(COMPLETIONS, seeded_request(seed))["choices"]
-
-    with serve(tiny_model, *quantize, "--threads", 1, "--cache-ram", 0, "--draft", "off") as server:
-        alone = list(map(reply, range(16)))
-    for threads in 1, 2, 3:
-        with serve(tiny_model, *quantize, "--threads", threads) as server, ThreadPoolExecutor(16) as clients:
-            assert list(clients.map(reply, range(16))) == alone
-            assert reply(0) == alone[0]
 
 
 def test_the_queue_is_bounded_and_health_still_answers(long_model):

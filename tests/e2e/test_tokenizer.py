@@ -98,6 +98,14 @@ def test_added_tokens_and_decoding(tmp_path):
         assert answer["names"] == tokenizer.decode(answer["tokens"], skip_special_tokens=False)
 
 
+def test_runs_of_spaces_as_gpt_neox_has_them(tmp_path):
+    tokenizer = train(GPT2, normalizers.NFC())
+    tokenizer.add_special_tokens(["<|endoftext|>", "<|padding|>"])
+    tokenizer.add_tokens([AddedToken(" " * count, normalized=True) for count in range(24, 1, -1)])
+    tokenizer.post_processor = processors.ByteLevel()
+    check(save(tokenizer, tmp_path), awkward_texts(7, 500, (" " * 23, " " * 30, "<|endoftext|>") * 3))
+
+
 def test_merges_may_be_strings(qwen, tmp_path):
     def join_merges(file):
         file["model"]["merges"] = [" ".join(pair) for pair in file["model"]["merges"]]

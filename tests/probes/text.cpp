@@ -1,9 +1,10 @@
-// Usage: probe_text TOKENIZER_JSON [SPLITTER]. Answers each line of JSON on standard input with one line.
+// Usage: probe_text TOKENIZER_JSON|MODEL [SPLITTER]. Answers each line of JSON on standard input with one line.
 //   {"text": ...} gives its tokens, their text and their names, or an error if there are over "most".
 //   {"template": ..., "variables": ...} gives the prompt's text, tokens and boundaries, or an error.
 #include <iostream>
 #include <nlohmann/json.hpp>
 
+#include "engine/files/model_file.h"
 #include "server/chat/chat_template.h"
 
 namespace {
@@ -35,9 +36,11 @@ Json render(const Json& request, const reprise::Tokenizer& tokenizer) try {
 }  // namespace
 
 int main(int argc, char** argv) try {
-    if (argc < 2) throw std::runtime_error("usage: probe_text TOKENIZER_JSON [SPLITTER]");
+    if (argc < 2) throw std::runtime_error("usage: probe_text TOKENIZER_JSON|MODEL [SPLITTER]");
     std::ios::sync_with_stdio(false);
-    reprise::TokenizerSpec spec = reprise::read_tokenizer_json(argv[1]);
+    reprise::TokenizerSpec spec = std::string_view(argv[1]).ends_with(".json")
+                                      ? reprise::read_tokenizer_json(argv[1])
+                                      : reprise::open_model_file(argv[1]).tokenizer;
     if (argc > 2) spec.splitter = reprise::named_splitter(argv[2]);
     const reprise::Tokenizer tokenizer(std::move(spec));
     for (std::string line; std::getline(std::cin, line);) {

@@ -1,0 +1,92 @@
+"""What is particular to RWKV: the World tokenizer, and sequences of any length."""
+
+import math
+import re
+from pathlib import Path
+
+import pytest
+from commands import inspect, refusal
+from mock_hub import REPO, mock_hub
+from models import edit_json, make_tiny_model, read_weights, write_gguf, write_weights
+from rwkv.rwkv_tokenizer import TRIE_TOKENIZER
+from rwkv7 import WORLD_VOCABULARY
+from text_probe import ask, awkward_texts
+
+from server import environment, serve
+
+END = "<|rwkv_tokenizer_end_of_text|>"
+
+
+def make_world_model(folder, vocabulary):
+    make_tiny_model(folder, "rwkv7", vocab_size=65536, hidden_size=16, head_dim=16, num_hidden_layers=1)
+    for path in [*folder.glob("tokenizer*"), folder / "chat_template.jinja"]:
+        path.unlink()
+    (folder / WORLD_VOCABULARY.name).write_bytes(vocabulary)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def world_folder(tmp_path_factory):
+    return make_world_model(tmp_path_factory.mktemp("world"), WORLD_VOCABULARY.read_bytes())
+
+
+@pytest.fixture(scope="module")
+def world_gguf(world_folder):
+    return write_gguf(world_folder, world_folder / "model.gguf")
+
+
+def test_the_world_tokenizer_agrees_with_the_rwkv_package(world_folder, world_gguf):
+    reference = TRIE_TOKENIZER(WORLD_VOCABULARY)
+    every_token = b"".join(reference.idx2token.values()).decode(errors="ignore")
+    texts = [every_token, *awkward_texts(1, 500, ("<s>", "\\n", "\\x41")), *(c * 3000 for c in " a\n-")]
+    expected = list(map(reference.encode, texts))
+    for model in world_folder, world_gguf:
+        answers = ask(model, [{"text": text} for text in texts])
+        assert [answer["tokens"] for answer in answers] == expected
+        assert [answer["text"] for answer in answers] == texts
+
+
+def test_world_has_one_control_token_which_alone_stops_a_reply(world_folder, world_gguf):
+    edit_json(world_folder / "config.json", eos_token_id=2)  # the default of the library that writes these folders
+    for model in world_folder, world_gguf:
+        assert inspect(model)["stop tokens"] == f'0 "{END}"'
+        requests = [{"text": f"{END}a\n\n"}, {"text": "a " * 9, "most": 9}, {"text": "a " * 9, "most": 10}]
+        spelt, too_long, fitting = ask(model, requests)
+        assert (spelt["tokens"], spelt["text"]) == ([0, 98, 261], "a\n\n")
+        assert "error" in too_long and len(fitting["tokens"]) == 10
+
+
+def test_a_folder_on_the_hub_needs_no_tokenizer_json(world_folder, tmp_path):
+    with mock_hub() as hub:
+        hub.publish({path.name: path.read_bytes() for path in world_folder.iterdir() if path.suffix != ".gguf"})
+        env = environment({"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path)})
+        assert inspect(REPO, env=env | {"HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"})["tokenizer"] == "World"
+
+
+def test_a_damaged_world_vocabulary_is_refused(tmp_path):
+    folder = make_world_model(tmp_path, b"")
+    for line in ["2 'b' 2", "2 b 1", "0 'b' 1", "2 '\\x4' 1", "2 'b\\' 1", "2 b'\\u0100' 1", f"{2**31} 'b' 1", "2"]:
+        (folder / WORLD_VOCABULARY.name).write_text(f"1 'a' 1\n{line}\n")
+        assert "line 2 of the World vocabulary" in refusal("inspect", "-m", folder), line
+
+
+@pytest.mark.parametrize("family", ["rwkv4", "rwkv7"])
+def test_a_long_run_of_one_token_stays_finite_and_takes_no_more_memory(family, tmp_path):
+    def logprobs(length):
+        body = {"prompt": [7] * length, "max_tokens": 4, "logprobs": 20, "ignore_eos": True}
+        tops = server.post("/v1/completions", body)["choices"][0]["logprobs"]["top_logprobs"]
+        return [value for top in tops for value in top.values()]
+
+    def peak_mib():
+        return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[1]) / 1024
+
+    weights = read_weights(make_tiny_model(tmp_path, family, hidden_size=64, num_hidden_layers=2))
+    # These keys are far beyond those whose exponentials fit a float.
+    write_weights(tmp_path, {name: w * (100 if "attention.key" in name else 1) for name, w in weights.items()})
+    with serve(tmp_path, "--cache-ram", 0, "--threads", 1) as server:
+        assert "a context of 1048576 tokens" in server.log()
+        logprobs(2000)
+        before = peak_mib()
+        values = logprobs(100_000)  # fails if the vector behind the logits is not finite at any position
+        assert len(values) == 80 and all(map(math.isfinite, values))
+        assert peak_mib() < before + 16  # what the request's own JSON takes; keys and values would take 49
