@@ -112,6 +112,9 @@ std::vector<Route> make_routes(ServedModel& model) {
     return {
         {"POST", "/v1/chat/completions", speaks(read_chat_completion), openai::error_json},
         {"POST", "/v1/completions", speaks(read_completion), openai::error_json},
+        {"POST", "/v1/responses", speaks(read_response), openai::error_json},
+        {"POST", "/v1/messages", speaks(read_message), message_error_json},
+        {"POST", "/v1/messages/count_tokens", answers(count_message_tokens), message_error_json},
         {"POST", "/tokenize", answers(tokenize), openai::error_json},
         {"POST", "/detokenize", answers(detokenize), openai::error_json},
         {"GET", "/tokenizer_info", always(tokenizer_info(model)), openai::error_json},

@@ -32,7 +32,8 @@ std::string read_template_file(const std::string& path) {
 }
 
 std::string field_of(const Prompt& prompt) {
-    return std::holds_alternative<Conversation>(prompt) ? "messages" : "prompt";
+    const auto* conversation = std::get_if<Conversation>(&prompt);
+    return conversation != nullptr ? conversation->field : "prompt";
 }
 
 ApiError overflow(int context, const std::string& tokens, const std::string& field) {
@@ -52,52 +53,53 @@ ServedModel::ServedModel(const Config& config, ModelFile file, ReplyOptions defa
       defaults_(std::move(defaults)),
       chat_(file.chat),
       tokenizer_(std::move(file.tokenizer)) {
-    load_template(config, file.chat);
+    load_template(config, file.config.architecture);
     engine_ = start_engine(config, file, hooks);
 }
 
-void ServedModel::load_template(const Config& config, const ChatSettings& settings) {
+void ServedModel::load_template(const Config& config, const std::string& architecture) {
     const bool chosen = !config.chat_template.empty();
-    if (!chosen && settings.chat_template.empty()) {
-        why_no_chat_ = "This model has no chat template";
-        return;
-    }
+    std::string& source = chat_.chat_template;
     try {
-        if (chosen) chat_.chat_template = read_template_file(config.chat_template);
-        chat_template_.emplace(chat_.chat_template, settings.bos_text, settings.eos_text);
+        source =
+            chosen ? template_for({}, read_template_file(config.chat_template)) : template_for(architecture, source);
+        if (chosen || !source.empty()) chat_format_.emplace(source, chat_.bos_text, chat_.eos_text);
     } catch (const TemplateError& error) {
         if (chosen) throw std::runtime_error("--chat-template " + config.chat_template + ": " + error.what());
         why_no_chat_ = std::string("This model's chat template cannot be parsed (") + error.what() + ")";
     }
 }
 
-std::vector<ChatPrompt> ServedModel::tokenize(Prompt prompt, const ReplyOptions& options) const {
-    const size_t most_tokens = context() + kCountedExcess;
+ServedModel::Inputs ServedModel::prepare(Prompt prompt, const ReplyOptions& options, size_t most_tokens) const {
     const std::string field = field_of(prompt);
-    std::vector<ChatPrompt> inputs;
+    Inputs inputs{.rules = {{options.answer}}};
     try {
         if (auto* list = std::get_if<std::vector<RawPrompt>>(&prompt)) {
             for (RawPrompt& raw : *list) {
                 const auto* text = std::get_if<std::string>(&raw);
-                inputs.push_back({text != nullptr ? tokenizer_.encode_prompt(*text, most_tokens)
-                                                  : std::get<std::vector<Token>>(std::move(raw))});
+                inputs.prompts.push_back({text != nullptr ? tokenizer_.encode_prompt(*text, most_tokens)
+                                                          : std::get<std::vector<Token>>(std::move(raw))});
             }
             return inputs;
         }
-        if (!chat_template_) {
+        if (!chat_format_) {
             throw ApiError(Status::kBadRequest,
-                           why_no_chat_ + ". Use /v1/completions, or start the server with --chat-template.",
-                           "messages");
+                           why_no_chat_ + ". Use /v1/completions, or start the server with --chat-template.", field);
         }
-        inputs.push_back(render_conversation(std::get<Conversation>(std::move(prompt)), options.template_variables,
-                                             *chat_template_, tokenizer_, most_tokens));
+        PreparedPrompt chat =
+            chat_format_->prepare(std::get<Conversation>(std::move(prompt)), options, tokenizer_, most_tokens);
+        inputs.prompts.push_back(std::move(chat.prompt));
+        inputs.rules = std::move(chat.rules);
         return inputs;
     } catch (const TooManyTokens&) {
         throw overflow(context(), "over " + std::to_string(most_tokens), field);
     } catch (const TemplateError& error) {
-        throw ApiError(Status::kBadRequest, std::string("The chat template refused 'messages': ") + error.what(),
-                       "messages");
+        throw ApiError(Status::kBadRequest, "The chat template refused '" + field + "': " + error.what(), field);
     }
+}
+
+std::vector<Token> ServedModel::tokenize(Prompt prompt, const ReplyOptions& options) const {
+    return std::move(prepare(std::move(prompt), options, kMaxCountedTokens).prompts.front().tokens);
 }
 
 // All is checked before anything is queued.
@@ -119,15 +121,16 @@ void ServedModel::check_sizes(std::span<const ChatPrompt> inputs, int choices, c
 }
 
 // The engine sees each choice as a request of its own. The first reads the prompt, and the others find it in the cache.
-Reply ServedModel::submit(const std::string& id, std::vector<ChatPrompt> inputs, const Constraint& constraint,
-                          const ReplyOptions& options) {
+Reply ServedModel::submit(const std::string& id, Inputs inputs, const ReplyOptions& options) {
+    const Constraint& constraint = inputs.rules.constraint;
     const GuideSource make_guide = guides_.prepare(constraint);
     const bool ignore_eos = options.ignore_eos && !constraint.answer;  // nothing else can follow a whole answer
-    const bool several = inputs.size() * options.choices > 1;
+    const bool several = inputs.prompts.size() * options.choices > 1;
     const auto bell = several ? std::make_shared<Bell>() : nullptr;
-    Reply reply(tokenizer_, {ignore_eos ? std::span<const Token>() : chat_.stop_tokens, options.stop}, bell);
+    Reply reply(tokenizer_,
+                {ignore_eos ? std::span<const Token>() : chat_.stop_tokens, options.stop, inputs.rules.format}, bell);
     int index = 0;
-    for (ChatPrompt& input : inputs) {
+    for (ChatPrompt& input : inputs.prompts) {
         std::vector<std::unique_ptr<Generation>> generations;
         for (int choice = 0; choice < options.choices; ++choice, ++index) {
             GenerationRequest request{.id = several ? id + "-" + std::to_string(index) : id,
@@ -152,10 +155,10 @@ Reply ServedModel::submit(const std::string& id, std::vector<ChatPrompt> inputs,
 
 Reply ServedModel::start(const std::string& id, Prompt prompt, const ReplyOptions& options) {
     const std::string field = field_of(prompt);
-    std::vector<ChatPrompt> inputs = tokenize(std::move(prompt), options);
-    check_sizes(inputs, options.choices, field);
+    Inputs inputs = prepare(std::move(prompt), options, context() + kCountedExcess);
+    check_sizes(inputs.prompts, options.choices, field);
     try {
-        return submit(id, std::move(inputs), Constraint{options.answer}, options);
+        return submit(id, std::move(inputs), options);
     } catch (const QueueFull& error) {
         throw ApiError(Status::kTooManyRequests, error.what(), {}, "queue_full");
     }

@@ -11,7 +11,7 @@
 #include "engine/engine.h"
 #include "engine/files/model_file.h"
 #include "engine/tokenizer/tokenizer.h"
-#include "server/chat/chat_template.h"
+#include "server/chat/chat_format.h"
 #include "server/chat/conversation.h"
 #include "server/guide_factory.h"
 #include "server/reply/options.h"
@@ -29,6 +29,8 @@ public:
     // Of one request, over all its prompts.
     static constexpr size_t kMaxChoices = 1024;
     static constexpr size_t kMaxPromptTokens = size_t{1} << 24;
+    // Clients tokenise whole documents in order to cut them up, so the context is no limit to that.
+    static constexpr size_t kMaxCountedTokens = 2'000'000;
 
     // `defaults` are the options of a request that names none.
     ServedModel(const Config& config, ModelFile file, ReplyOptions defaults, const EngineHooks& hooks);
@@ -42,16 +44,21 @@ public:
     [[nodiscard]] const Tokenizer& tokenizer() const { return tokenizer_; }
     [[nodiscard]] const ChatSettings& chat_settings() const { return chat_; }
 
-    // Templates and tokenises each prompt, or throws ApiError.
-    [[nodiscard]] std::vector<ChatPrompt> tokenize(Prompt prompt, const ReplyOptions& options) const;
-    // Does that, and queues each choice of each prompt, or throws ApiError.
+    // The tokens that `start` would read for a conversation. Throws ApiError.
+    [[nodiscard]] std::vector<Token> tokenize(Prompt prompt, const ReplyOptions& options) const;
+    // Templates and tokenises each prompt, and queues each of its choices, or throws ApiError.
     Reply start(const std::string& id, Prompt prompt, const ReplyOptions& options);
 
 private:
-    void load_template(const Config& config, const ChatSettings& settings);
+    struct Inputs {
+        std::vector<ChatPrompt> prompts;
+        ReplyRules rules;
+    };
+
+    void load_template(const Config& config, const std::string& architecture);
+    [[nodiscard]] Inputs prepare(Prompt prompt, const ReplyOptions& options, size_t most_tokens) const;
     void check_sizes(std::span<const ChatPrompt> inputs, int choices, const std::string& field) const;
-    Reply submit(const std::string& id, std::vector<ChatPrompt> inputs, const Constraint& constraint,
-                 const ReplyOptions& options);
+    Reply submit(const std::string& id, Inputs inputs, const ReplyOptions& options);
 
     std::string name_;
     std::time_t created_ = std::time(nullptr);
@@ -60,8 +67,8 @@ private:
     ChatSettings chat_;  // with the template that is in use
     Tokenizer tokenizer_;
     GuideFactory guides_{tokenizer_, vocab_, chat_.stop_tokens};
-    std::optional<ChatTemplate> chat_template_;
-    std::string why_no_chat_;
+    std::optional<ChatFormat> chat_format_;
+    std::string why_no_chat_ = "This model has no chat template";
     std::unique_ptr<Engine> engine_;
 };
 

@@ -24,3 +24,6 @@ dependencies:
   - pip
   - pip:
       - rwkv==0.8.32
+      - anthropic==2.25.0
+      - langchain-openai==1.3.4
+      - litellm==1.103.7

@@ -1,68 +1,27 @@
+#include <map>
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "server/api/conversation_fields.h"
 #include "server/api/dialect.h"
 #include "server/api/openai.h"
 
 namespace reprise {
 namespace {
 
-// Each takes over a kilobyte to render, however short it is.
-constexpr size_t kMaxMessages = size_t{1} << 16;
-
-Role read_role(const Field& field) {
-    const std::string& name = field.string();
-    if (name == "system" || name == "developer") return Role::kSystem;
-    if (name == "user") return Role::kUser;
-    if (name == "assistant") return Role::kAssistant;
-    if (name == "tool" || name == "function") return Role::kTool;
-    field.refuse("must be system, developer, user, assistant or tool");
-}
-
-// Clients resend history, so refusing an attachment in any but the newest turn would end the conversation for good.
-std::string read_part(const Field& part, bool newest_user_turn) {
-    const std::string type = part["type"].string();
-    if (type == "text" || type == "refusal") return part[type].string();
-    const bool image = type == "image_url";
-    if (!image && type != "input_audio" && type != "video_url" && type != "file") {
-        part["type"].refuse("is not a known kind of content");
-    }
-    if (newest_user_turn) part.refuse("has the type " + type + ", but this model reads only text", "unsupported_value");
-    return image ? "[An image was here, which you cannot see.]" : "[An attachment was here, which you cannot see.]";
-}
-
-std::string read_content(const Field& content, bool newest_user_turn) {
-    if (!content) return {};
-    if (content.is_string()) return content.string();
-    if (!content.is_array()) content.refuse("must be a string or an array of parts", "invalid_type");
-    std::string text;
-    for (size_t i = 0; i < content.length(); ++i) {
-        text += (i > 0 ? "\n" : "") + read_part(content.item(i), newest_user_turn);
-    }
-    return text;
-}
-
-std::optional<std::string> optional_string(const Field& field) {
-    return field ? std::optional(field.string()) : std::nullopt;
-}
-
 std::vector<ToolCall> read_tool_calls(const Field& list) {
     std::vector<ToolCall> calls;
     for (size_t i = 0; list && i < list.length(); ++i) {
         const Field call = list.item(i);
-        const Field arguments = call["function"]["arguments"];
-        calls.push_back({optional_string(call["id"]).value_or(""), call["function"]["name"].string()});
-        if (arguments) calls.back().arguments = arguments.is_string() ? arguments.string() : arguments.text();
+        calls.push_back({optional_string(call["id"]).value_or(""), call["function"]["name"].string(),
+                         read_arguments(call["function"]["arguments"])});
     }
     return calls;
 }
 
-Conversation read_conversation(const Field& list) {
-    const size_t count = list.length();
-    if (count == 0) list.refuse("must hold at least one message");
-    if (count > kMaxMessages) list.refuse("may hold at most " + std::to_string(kMaxMessages) + " messages");
-    Conversation conversation;
-    for (size_t i = 0; i < count; ++i) {
+std::vector<Message> read_messages(const Field& list) {
+    std::vector<Message> messages;
+    for (size_t i = 0, count = count_messages(list); i < count; ++i) {
         const Field item = list.item(i);
         Message message{.role = read_role(item["role"])};
         if (message.role == Role::kUser && !item.has("content")) {  // most likely a misspelt key
@@ -73,8 +32,53 @@ Conversation read_conversation(const Field& list) {
         message.reasoning = optional_string(item[item["reasoning_content"] ? "reasoning_content" : "reasoning"]);
         message.tool_calls = read_tool_calls(item["tool_calls"]);
         message.tool_call_id = optional_string(item["tool_call_id"]);
-        conversation.messages.push_back(std::move(message));
+        messages.push_back(std::move(message));
     }
+    return messages;
+}
+
+Field function_of(const Field& tool) {
+    if (optional_string(tool["type"]).value_or("function") != "function") {
+        tool["type"].refuse("must be function", "unsupported_value");
+    }
+    return tool["function"];
+}
+
+void read_tools(const Field& body, Conversation& conversation) {
+    for (size_t i = 0; i < count_tools(body["tools"]); ++i) {
+        conversation.tools.push_back(read_tool(function_of(body["tools"].item(i)), "parameters"));
+    }
+    if (const Field parallel = body["parallel_tool_calls"]) conversation.parallel_calls = parallel.boolean();
+    const Field choice = body["tool_choice"];
+    if (!choice) return;
+    if (choice.is_string()) return set_tool_choice(conversation, choice.string(), choice);
+    const Field allowed = choice["allowed_tools"];
+    if (!allowed) return demand_call(conversation, function_of(choice)["name"].string(), choice);
+    std::vector<std::string> names;
+    for (size_t i = 0; i < count_tools(allowed["tools"]); ++i) {
+        names.push_back(function_of(allowed["tools"].item(i))["name"].string());
+    }
+    allow_only(conversation, names, allowed);
+    set_tool_choice(conversation, allowed["mode"].string(), allowed["mode"]);
+}
+
+// vLLM's fields, or the mark that DeepSeek and Mistral put on the message.
+NextTurn read_next_turn(const Field& body, const std::vector<Message>& messages) {
+    const Field asked = body["continue_final_message"] ? body["continue_final_message"]
+                                                       : body["messages"].item(messages.size() - 1)["prefix"];
+    const Field header = body["add_generation_prompt"];
+    if (!is_true(asked)) return header && !header.boolean() ? NextTurn::kUnprompted : NextTurn::kAssistant;
+    if (is_true(header)) asked.refuse("cannot be used together with 'add_generation_prompt'");
+    if (messages.back().role != Role::kAssistant || !messages.back().tool_calls.empty()) {
+        asked.refuse("needs the last message to be an assistant's, with no tool calls");
+    }
+    return NextTurn::kContinued;
+}
+
+Conversation read_conversation(const Field& body) {
+    Conversation conversation{read_messages(body["messages"])};
+    conversation.next = read_next_turn(body, conversation.messages);
+    read_tools(body, conversation);
     return conversation;
 }
 
@@ -86,8 +90,37 @@ public:
 private:
     void add_text(Json& choice, const openai::ChoicePart& part, bool streamed) override {
         Json& message = choice[streamed ? "delta" : "message"];
-        if (!std::exchange(role_sent_, true)) message["role"] = "assistant";
-        message["content"] = text_of(part.deltas);
+        if (part.prompt != nullptr) message["role"] = "assistant";
+        const std::string text = text_of(part.deltas);
+        const std::string reasoning = text_of(part.deltas, Delta::Kind::kReasoning);
+        Json calls = tool_calls(part, streamed);
+        if (!text.empty() || (calls.empty() && (!streamed || reasoning.empty()))) {
+            message["content"] = text;
+        } else if (!streamed) {
+            message["content"] = nullptr;
+        }
+        if (!reasoning.empty()) message["reasoning_content"] = reasoning;
+        if (!calls.empty()) message["tool_calls"] = std::move(calls);
+    }
+
+    // Only a call's first delta has its id, type and name.
+    Json tool_calls(const openai::ChoicePart& part, bool streamed) {
+        Json calls = Json::array();
+        int& count = calls_begun_[part.index];
+        for (const Delta& delta : part.deltas) {
+            if (delta.kind == Delta::Kind::kCall) {
+                calls.push_back({{"id", random_id("call_")},
+                                 {"type", "function"},
+                                 {"function", {{"name", delta.text}, {"arguments", ""}}}});
+                ++count;
+            } else if (delta.kind == Delta::Kind::kArguments) {
+                (calls.empty() ? calls.emplace_back() : calls.back())["function"]["arguments"] = delta.text;
+            } else {
+                continue;
+            }
+            if (streamed) calls.back()["index"] = count - 1;
+        }
+        return calls;
     }
 
     [[nodiscard]] Json logprobs(const openai::ChoicePart& part) const override {
@@ -107,14 +140,14 @@ private:
                 {"bytes", std::vector<uint8_t>(bytes.begin(), bytes.end())}};
     }
 
-    bool role_sent_ = false;
+    std::map<int, int> calls_begun_;  // by choice
 };
 
 }  // namespace
 
 Call read_chat_completion(const Field& body, const ServedModel& model) {
-    Call call = openai::read_common_fields(body, model, "chatcmpl-");
-    call.prompt = read_conversation(body["messages"]);
+    Call call = openai::read_common_fields(body, model, openai::kChatIdPrefix);
+    call.prompt = read_conversation(body);
     SamplingParams& sampling = call.options.sampling;
     if (const Field logprobs = body["logprobs"]) sampling.logprobs = logprobs.boolean();
     if (const Field top = body["top_logprobs"]) {

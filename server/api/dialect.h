@@ -3,6 +3,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "server/api_error.h"
 #include "server/json/field.h"
@@ -36,10 +37,21 @@ struct Call {
     std::unique_ptr<ReplyWriter> writer;
 };
 
+std::string random_id(std::string_view prefix);
+
+// Reads what every dialect spells alike: the model, the sampling fields and "stream".
+Call start_call(const Field& body, const ServedModel& model, std::string_view id_prefix);
+
 // A dialect reads a request's body, or throws ApiError.
 using Dialect = Call (*)(const Field& body, const ServedModel& model);
 
 Call read_chat_completion(const Field& body, const ServedModel& model);
 Call read_completion(const Field& body, const ServedModel& model);
+Call read_response(const Field& body, const ServedModel& model);
+Call read_message(const Field& body, const ServedModel& model);
+
+// The rest of the Messages API. Both return JSON.
+std::string count_message_tokens(const Field& body, const ServedModel& model);
+std::string message_error_json(const ApiError& error);
 
 }  // namespace reprise

@@ -2,10 +2,9 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
-#include <random>
 
 #include "server/api/constraints.h"
-#include "server/api/request_options.h"
+#include "server/api/conversation_fields.h"
 #include "server/reply/utf8.h"
 
 namespace reprise::openai {
@@ -17,21 +16,22 @@ constexpr std::string_view kHexDigits = "0123456789abcdef";
 struct Unsupported {
     const char* name;
     std::vector<std::string_view> harmless;  // values, as JSON, that ask for nothing
+    bool in_chat = false;                    // it is supported there
 };
 
-void refuse_unsupported(const Field& body) {
+void refuse_unsupported(const Field& body, bool chat) {
     static const Unsupported kOptions[] = {
         {"suffix", {R"("")"}},
-        {"tools", {"[]"}},
-        {"tool_choice", {R"("none")", R"("auto")"}},
+        {"tools", {"[]"}, true},
+        {"tool_choice", {R"("none")", R"("auto")"}, true},
         {"functions", {"[]"}},
         {"function_call", {R"("none")", R"("auto")"}},
         {"modalities", {R"(["text"])"}},
         {"audio"},
         {"web_search_options"},
         // Other servers' extensions.
-        {"add_generation_prompt", {"true"}},
-        {"continue_final_message", {"false"}},
+        {"add_generation_prompt", {"true"}, true},
+        {"continue_final_message", {"false"}, true},
         {"grammar", {R"("")"}},
         {"guided_grammar"},
         {"min_tokens", {"0"}},
@@ -41,20 +41,10 @@ void refuse_unsupported(const Field& body) {
     };
     for (const Unsupported& option : kOptions) {
         const Field field = body[option.name];
-        if (!field || std::ranges::count(option.harmless, field.text()) > 0) continue;
+        if (!field || (chat && option.in_chat) || std::ranges::count(option.harmless, field.text()) > 0) continue;
         const std::string exception = option.harmless.empty() ? "" : ", except as " + std::string(option.harmless[0]);
         field.refuse("is not supported" + exception, "unsupported_parameter");
     }
-}
-
-std::string random_id(std::string_view prefix) {
-    std::random_device device;
-    std::string id(prefix);
-    for (int word = 0; word < 3; ++word) {
-        const uint32_t bits = device();
-        for (int shift = 0; shift < 32; shift += 4) id += kHexDigits[bits >> shift & 15];
-    }
-    return id;
 }
 
 const char* error_type(Status status) {
@@ -77,10 +67,6 @@ Json usage_json(const Usage& usage) {
 
 std::string server_sent(const std::string& data) {
     return "data: " + data + "\n\n";
-}
-
-bool is_true(const Field& field) {
-    return field && field.boolean();
 }
 
 ReplyOptions read_choices(const Field& body, ReplyOptions options) {
@@ -107,11 +93,10 @@ int index_of(const Event& event) {
 }  // namespace
 
 Call read_common_fields(const Field& body, const ServedModel& model, std::string_view id_prefix) {
-    refuse_unsupported(body);
-    if (const Field name = body["model"]) (void)name.string();  // any name means the served model
-    return {.id = random_id(id_prefix),
-            .options = read_choices(body, read_options(body, model.defaults(), model.vocab())),
-            .stream = is_true(body["stream"])};
+    refuse_unsupported(body, id_prefix == kChatIdPrefix);
+    Call call = start_call(body, model, id_prefix);
+    call.options = read_choices(body, std::move(call.options));
+    return call;
 }
 
 std::string error_json(const ApiError& error) {

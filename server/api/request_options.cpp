@@ -85,6 +85,12 @@ void for_each_option(ReplyOptions& options, int vocab, const auto& visit) {
         variables["enable_thinking"] = thinks ? "true" : "false";
         if (thinks) variables["reasoning_effort"] = field.text();
     });
+    for (const char* name : {"thinking_budget", "thinking_token_budget"}) {
+        visit(name, [&](const Field& field) {
+            const int budget = capped_integer(field, -1);
+            options.thinking_budget = budget < 0 ? std::nullopt : std::optional(budget);
+        });
+    }
     visit("chat_template_kwargs", [&](const Field& field) { read_template_variables(field, variables); });
 }
 
@@ -99,6 +105,13 @@ ReplyOptions read_options(const Field& body, ReplyOptions options, int vocab) {
             "must be at least 1, unless 'echo' is true");
     }
     return options;
+}
+
+void read_option(std::string_view option, const Field& field, ReplyOptions& options) {
+    for_each_option(options, 0, [&](const char* name, const auto& read) {
+        if (name == option) read(field);
+    });
+    if (options.max_tokens == 0) field.refuse("must be at least 1");
 }
 
 ReplyOptions read_defaults(const std::string& json, const SamplingParams& model_defaults, int vocab) {

@@ -9,12 +9,11 @@
 namespace reprise {
 namespace {
 
-// Clients tokenise whole documents in order to cut them up, so the context is no limit here.
-constexpr size_t kMaxTokens = 2'000'000;
+constexpr size_t kMaxTokens = ServedModel::kMaxCountedTokens;
 
 std::vector<Token> tokenize_messages(const Field& body, const ServedModel& model) {
     Call call = read_chat_completion(body, model);
-    return std::move(model.tokenize(std::move(call.prompt), call.options).front().tokens);
+    return model.tokenize(std::move(call.prompt), call.options);
 }
 
 std::vector<Token> tokenize_text(const Field& body, const Tokenizer& tokenizer) {

@@ -100,18 +100,15 @@ struct ChatTemplate::Parsed {
         : program(jinja::parse(source)),
           bos_text(std::move(bos)),
           eos_text(std::move(eos)),
-          assistant_header(find_assistant_header()),
-          keeps_later_system_messages(try_later_system_message()) {}
+          assistant_header(find_assistant_header()) {}
 
     [[nodiscard]] Text render(const Json& variables) const;
     [[nodiscard]] std::string find_assistant_header() const;
-    [[nodiscard]] bool try_later_system_message() const;
 
     jinja::Block program;
     std::string bos_text;
     std::string eos_text;
     std::string assistant_header;  // empty if it is unknown
-    bool keeps_later_system_messages;
 };
 
 Text ChatTemplate::Parsed::render(const Json& variables) const {
@@ -158,18 +155,6 @@ std::string ChatTemplate::Parsed::find_assistant_header() const try {
     return {};  // it may still accept real conversations
 }
 
-bool ChatTemplate::Parsed::try_later_system_message() const try {
-    Json messages = Json::array();
-    for (const char* role : {"system", "user", "assistant", "user", "system", "assistant", "user"}) {
-        messages.push_back({{"role", role}, {"content", "Message" + std::to_string(messages.size())}});
-    }
-    const Text text = render({{"messages", messages}, {"add_generation_prompt", true}});
-    const auto place = [&](std::string_view content) { return text.view().find(content); };
-    return place("Message3") < place("Message4") && place("Message4") < place("Message5");
-} catch (const jinja::Error&) {
-    return false;
-}
-
 ChatTemplate::ChatTemplate(const std::string& source, std::string bos_text, std::string eos_text) try
     : parsed_(std::make_unique<Parsed>(source, std::move(bos_text), std::move(eos_text))) {
 } catch (const jinja::Error& error) {
@@ -178,12 +163,20 @@ ChatTemplate::ChatTemplate(const std::string& source, std::string bos_text, std:
 
 ChatTemplate::~ChatTemplate() = default;
 
-bool ChatTemplate::keeps_later_system_messages() const {
-    return parsed_->keeps_later_system_messages;
+std::string ChatTemplate::attempt(const Json& variables) const try {
+    return std::string(parsed_->render(variables).view());
+} catch (const jinja::Error&) {
+    return {};
 }
 
-ChatPrompt ChatTemplate::prompt(const Json& variables, const Tokenizer& tokenizer, size_t most_tokens) const try {
-    const Text text = parsed_->render(variables);
+ChatPrompt ChatTemplate::prompt(const Json& variables, const Tokenizer& tokenizer, size_t most_tokens,
+                                std::string_view end_mark) const try {
+    Text text = parsed_->render(variables);
+    if (!end_mark.empty()) {
+        const size_t end = jinja::find_last(text.view(), end_mark);
+        if (end == std::string_view::npos) throw TemplateError("it leaves out the part that is to be continued");
+        text = text.part(0, end);
+    }
     const std::vector<AddedToken> added =
         tokenizer.find_added(text.view(), [&](const AddedToken& token) { return is_allowed(text, token); });
     auto [tokens, boundaries] =

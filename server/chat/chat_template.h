@@ -4,6 +4,7 @@
 #include <nlohmann/json_fwd.hpp>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "engine/tokenizer/tokenizer.h"
@@ -27,13 +28,12 @@ public:
     ChatTemplate(const std::string& source, std::string bos_text, std::string eos_text);
     ~ChatTemplate();
 
-    // False if it refuses, drops or moves a system message that is not the first message.
-    [[nodiscard]] bool keeps_later_system_messages() const;
-
     // `variables` is an object: messages, add_generation_prompt, and any others. Text that comes from it never becomes
-    // a control token. Throws TemplateError or TooManyTokens.
+    // a control token. With an `end_mark`, the prompt stops before the last one. Throws TemplateError or TooManyTokens.
     [[nodiscard]] ChatPrompt prompt(const nlohmann::ordered_json& variables, const Tokenizer& tokenizer,
-                                    size_t most_tokens) const;
+                                    size_t most_tokens, std::string_view end_mark = {}) const;
+    // Only the text, which is empty if the template refuses.
+    [[nodiscard]] std::string attempt(const nlohmann::ordered_json& variables) const;
 
 private:
     struct Parsed;

@@ -1,12 +1,9 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <optional>
 #include <string>
 #include <vector>
-
-#include "server/chat/chat_template.h"
 
 namespace reprise {
 
@@ -27,13 +24,35 @@ struct Message {
     std::optional<std::string> tool_call_id;  // the call that a tool's message answers
 };
 
+struct Tool {
+    std::string name;
+    std::optional<std::string> description;
+    std::string parameters;  // a JSON schema
+    bool strict = false;     // arguments must fit it
+    bool allowed = true;     // in this turn; the model is shown the others too, so that the prompt does not change
+    std::string field;       // of the schema in the request
+};
+
+enum class ToolChoice : uint8_t {
+    kAuto,
+    kRequired,
+    kExactlyOne,
+};
+
+enum class NextTurn : uint8_t {
+    kAssistant,
+    kContinued,  // the last message, an assistant's, is unfinished
+    kUnprompted,
+};
+
 // What every chat dialect's request becomes.
 struct Conversation {
     std::vector<Message> messages;
+    std::vector<Tool> tools;
+    ToolChoice tool_choice = ToolChoice::kAuto;
+    bool parallel_calls = true;
+    NextTurn next = NextTurn::kAssistant;
+    std::string field = "messages";  // of the request, to blame
 };
-
-// The prompt that asks for the next assistant turn. `variables` holds JSON. Throws TemplateError or TooManyTokens.
-ChatPrompt render_conversation(Conversation conversation, const std::map<std::string, std::string>& variables,
-                               const ChatTemplate& chat_template, const Tokenizer& tokenizer, size_t most_tokens);
 
 }  // namespace reprise

@@ -6,24 +6,37 @@
 namespace reprise {
 
 ChoiceReader::ChoiceReader(int index, const Tokenizer& tokenizer, const Reading& reading)
-    : index_(index), tokenizer_(tokenizer), stop_tokens_(reading.stop_tokens), stop_strings_(reading.stop_strings) {}
+    : index_(index),
+      tokenizer_(tokenizer),
+      stop_tokens_(reading.stop_tokens),
+      parser_(reading.format, reading.stop_strings),
+      reads_tags_(reading.format->opening != Opening::kAnswer || reading.format->call_form != CallForm::kNone) {}
+
+// Some files make control tokens of the tags, and those have no text.
+std::string_view ChoiceReader::bytes_of(Token token) const {
+    if (std::ranges::count(stop_tokens_, token) > 0) return {};
+    const std::string_view name = tokenizer_.name(token);
+    const bool tag = name == kThinkOpen || name == kThinkClose || name == kCallOpen || name == kCallClose;
+    return tag && reads_tags_ ? name : tokenizer_.text(token);
+}
 
 TokenEvent ChoiceReader::read(GeneratedToken generated, Usage& usage) {
-    usage.completion_tokens += 1;
-    usage.accepted_drafts += generated.drafted ? 1 : 0;
-    const Token token = generated.choice.token;
-    const std::string text = decoder_.push(std::ranges::count(stop_tokens_, token) > 0 ? "" : tokenizer_.text(token));
+    const std::string text = decoder_.push(bytes_of(generated.choice.token));
     TokenEvent event{.index = index_, .choice = std::move(generated.choice), .offset = characters_};
-    append(event.deltas, Delta::Kind::kText, stop_strings_.push(text));
+    const bool was_reasoning = parser_.in_reasoning();
+    parser_.push(text, event.deltas);
     characters_ += count_characters(text);
+    usage.completion_tokens += 1;
+    usage.reasoning_tokens += was_reasoning || parser_.in_reasoning() ? 1 : 0;
+    usage.accepted_drafts += generated.drafted ? 1 : 0;
     return event;
 }
 
 FinishEvent ChoiceReader::finish(bool cut_short) {
     FinishEvent event{.index = index_};
-    append(event.deltas, Delta::Kind::kText, stop_strings_.push(decoder_.finish()));
-    append(event.deltas, Delta::Kind::kText, stop_strings_.finish());
-    event.reason = stopped() ? Finish::kStopString : cut_short ? Finish::kLength : Finish::kEndOfTurn;
+    parser_.push(decoder_.finish(), event.deltas);
+    event.reason = parser_.finish(cut_short, event.deltas);
+    event.stop_string = parser_.stop_string();
     return event;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -8,7 +9,7 @@
 #include "engine/tokenizer/tokenizer.h"
 #include "server/reply/events.h"
 #include "server/reply/output_format.h"
-#include "server/reply/stop_strings.h"
+#include "server/reply/output_parser.h"
 #include "server/reply/utf8.h"
 
 namespace reprise {
@@ -17,7 +18,7 @@ namespace reprise {
 struct Reading {
     std::span<const Token> stop_tokens;
     std::vector<std::string> stop_strings;
-    OutputFormat format;
+    std::shared_ptr<const OutputFormat> format = std::make_shared<OutputFormat>();
 };
 
 // Turns the tokens of one choice into events, and counts them in `usage`.
@@ -27,16 +28,19 @@ public:
 
     TokenEvent read(GeneratedToken generated, Usage& usage);
     // The text says that the choice is over: read no more.
-    [[nodiscard]] bool stopped() const { return stop_strings_.stopped(); }
+    [[nodiscard]] bool stopped() const { return parser_.stopped(); }
     // The caller fills in `last` and `usage`.
     FinishEvent finish(bool cut_short);
 
 private:
+    [[nodiscard]] std::string_view bytes_of(Token token) const;
+
     int index_;
     const Tokenizer& tokenizer_;
     std::span<const Token> stop_tokens_;
     Utf8Decoder decoder_;
-    StopStrings stop_strings_;
+    OutputParser parser_;
+    bool reads_tags_;
     size_t characters_ = 0;
 };
 

@@ -22,7 +22,6 @@ struct ReplyOptions {
     bool score_prompt = false;      // give the log-probabilities of the prompt's tokens too
     std::optional<Grammar> answer;  // unset: free text
     std::string cache_salt;
-    std::optional<std::string> reasoning_effort;            // as the request spells it
     std::optional<int> thinking_budget;                     // in tokens
     std::map<std::string, std::string> template_variables;  // the values are JSON
 };

@@ -17,7 +17,15 @@ enum class CallForm : uint8_t {
 };
 
 // The JSON types that a tool's schema allows a parameter, as bits. None means that it does not say.
-enum JsonType : uint8_t { kString = 1, kInteger = 2, kNumber = 4, kBoolean = 8, kNull = 16, kArray = 32, kObject = 64 };
+enum JsonType : uint8_t {
+    kString = 1,
+    kNumber = 2,
+    kBoolean = 4,
+    kNull = 8,
+    kArray = 16,
+    kObject = 32,
+    kQuoted = 64,  // alone: a grammar has it written as JSON, even if it is a string
+};
 using ParameterTypes = std::map<std::string, uint8_t, std::less<>>;
 
 // Where a prompt leaves its reply.
@@ -30,7 +38,8 @@ enum class Opening : uint8_t {
 // What to look for in a model's output. By default nothing: it is all text.
 struct OutputFormat {
     Opening opening = Opening::kAnswer;
-    bool trim_start = false;  // white space before the first word belongs to the template
+    bool trim_start = false;    // white space before the first word belongs to the template
+    bool tag_unclosed = false;  // the prompt leaves the last > of its last tag to the model
     CallForm call_form = CallForm::kNone;
     std::map<std::string, ParameterTypes, std::less<>> tools;
     bool one_call = false;               // the turn ends with its first call

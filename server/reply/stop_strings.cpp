@@ -20,7 +20,7 @@ StopStrings::StopStrings(const std::vector<std::string>& strings) {
 }
 
 std::string StopStrings::push(std::string_view text) {
-    if (stopped_) return {};
+    if (stopped()) return {};
     size_t doubtful = held_.size();
     for (const char byte : text) {
         held_ += byte;
@@ -32,7 +32,7 @@ std::string StopStrings::push(std::string_view text) {
             if (matcher.matched == matcher.string.size()) found = std::max(found, matcher.matched);
         }
         if (found > 0) {
-            stopped_ = true;
+            found_ = held_.substr(held_.size() - found);
             held_.resize(held_.size() - found);
             return finish();
         }
@@ -43,6 +43,7 @@ std::string StopStrings::push(std::string_view text) {
 }
 
 std::string StopStrings::finish() {
+    for (Matcher& matcher : matchers_) matcher.matched = 0;
     return std::exchange(held_, {});
 }
 

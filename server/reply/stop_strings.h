@@ -14,9 +14,10 @@ public:
 
     // Holds back whatever may yet turn out to start a stop string.
     std::string push(std::string_view text);
-    // What is left when no more text will come.
+    // What is left when no more text will come, or none that could complete a stop string.
     std::string finish();
-    [[nodiscard]] bool stopped() const { return stopped_; }
+    [[nodiscard]] bool stopped() const { return !found_.empty(); }
+    [[nodiscard]] const std::string& found() const { return found_; }
 
 private:
     // Knuth, Morris and Pratt's matcher, which reads each byte once.
@@ -30,7 +31,7 @@ private:
 
     std::vector<Matcher> matchers_;
     std::string held_;
-    bool stopped_ = false;
+    std::string found_;
 };
 
 }  // namespace reprise

@@ -1,3 +1,5 @@
+import contextlib
+import functools
 from pathlib import Path
 
 import pytest
@@ -27,3 +29,14 @@ def trained_model():
 def tiny_server(tiny_model):
     with serve(tiny_model, "--alias", "test/tiny", "--context", 1024) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def scripted_model(tiny_model, tmp_path_factory):
+    """Gives the scripted server whose template has a form of tool calls: xml, json, rwkv or plain (none)."""
+    from scripted import scripted
+
+    with contextlib.ExitStack() as stack:
+        yield functools.cache(
+            lambda form: stack.enter_context(scripted(tiny_model, tmp_path_factory.mktemp(form), form))
+        )

@@ -258,7 +258,7 @@ BAD_ANYWHERE = {
     "cache_salt": [5, "x" * 1025],
     "chat_template_kwargs": [[], {"messages": []}],
     "n": [129, 0],
-    "tools": [[{"type": "function", "function": {"name": "f"}}]],
+    "tools": [[{"type": "function"}]],
     "tool_choice": ["required"],
     "response_format": [{"type": "yaml"}, {"type": "json_schema"}],
     "echo": [True],

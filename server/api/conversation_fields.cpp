@@ -1,0 +1,132 @@
+#include "server/api/conversation_fields.h"
+
+#include <algorithm>
+#include <set>
+
+namespace reprise {
+namespace {
+
+// Each takes over a kilobyte to render, however short it is.
+constexpr size_t kMaxMessages = size_t{1} << 16;
+constexpr size_t kMaxTools = 1024;
+constexpr size_t kMaxToolNameBytes = 128;
+
+bool is_one_of(const std::string& type, std::initializer_list<std::string_view> types) {
+    return std::ranges::count(types, type) > 0;
+}
+
+// The model must be able to write it within a tag and within quotes.
+const std::string& read_tool_name(const Field& field) {
+    const std::string& name = field.string();
+    const auto is_awkward = [](uint8_t byte) {
+        return byte <= ' ' || byte == '<' || byte == '>' || byte == '"' || byte == '\\';
+    };
+    if (name.empty() || name.size() > kMaxToolNameBytes || std::ranges::any_of(name, is_awkward)) {
+        field.refuse("must be 1 to " + std::to_string(kMaxToolNameBytes) +
+                     " bytes, with no spaces, quotes, backslashes or angle brackets");
+    }
+    return name;
+}
+
+}  // namespace
+
+std::optional<std::string> optional_string(const Field& field) {
+    return field ? std::optional(field.string()) : std::nullopt;
+}
+
+bool is_true(const Field& field) {
+    return field && field.boolean();
+}
+
+size_t count_messages(const Field& list) {
+    if (list.length() == 0) list.refuse("must hold at least one message");
+    if (list.length() > kMaxMessages) list.refuse("may hold at most " + std::to_string(kMaxMessages) + " messages");
+    return list.length();
+}
+
+Role read_role(const Field& field) {
+    const std::string& name = field.string();
+    if (name == "system" || name == "developer") return Role::kSystem;
+    if (name == "user") return Role::kUser;
+    if (name == "assistant") return Role::kAssistant;
+    if (name == "tool" || name == "function") return Role::kTool;
+    field.refuse("must be system, developer, user, assistant or tool");
+}
+
+std::string read_part(const Field& part, bool newest_user_turn) {
+    const std::string type = part["type"].string();
+    if (is_one_of(type, {"text", "input_text", "output_text", "reasoning_text", "summary_text"}))
+        return part["text"].string();
+    if (type == "refusal") return part[type].string();
+    if (type == "tool_reference") return part["tool_name"].string();
+    if (type == "search_result") return read_content(part["content"], newest_user_turn);
+    if (type == "document" && part["source"]["type"].string() == "text") return part["source"]["data"].string();
+    if (type == "document" && part["source"]["content"])
+        return read_content(part["source"]["content"], newest_user_turn);
+    const bool image = is_one_of(type, {"image_url", "input_image", "image"});
+    if (!image && !is_one_of(type, {"input_audio", "video_url", "file", "input_file", "document"})) {
+        part["type"].refuse("is not a known kind of content");
+    }
+    if (newest_user_turn) part.refuse("has the type " + type + ", but this model reads only text", "unsupported_value");
+    return image ? "[An image was here, which you cannot see.]" : "[An attachment was here, which you cannot see.]";
+}
+
+std::string read_content(const Field& content, bool newest_user_turn) {
+    if (!content) return {};
+    if (content.is_string()) return content.string();
+    if (!content.is_array()) content.refuse("must be a string or an array of parts", "invalid_type");
+    std::string text;
+    for (size_t i = 0; i < content.length(); ++i) {
+        text += (i > 0 ? "\n" : "") + read_part(content.item(i), newest_user_turn);
+    }
+    return text;
+}
+
+std::string read_arguments(const Field& arguments) {
+    return arguments.is_string() ? arguments.string() : arguments ? arguments.text() : "";
+}
+
+size_t count_tools(const Field& list) {
+    if (list && list.length() > kMaxTools) list.refuse("may hold at most " + std::to_string(kMaxTools) + " tools");
+    return list ? list.length() : 0;
+}
+
+Tool read_tool(const Field& function, const char* schema_key) {
+    const Field schema = function[schema_key];
+    if (schema) (void)schema.members();
+    return {.name = read_tool_name(function["name"]),
+            .description = optional_string(function["description"]),
+            .parameters = schema ? schema.text() : R"({"type":"object","properties":{},"additionalProperties":false})",
+            .strict = is_true(function["strict"]),
+            .field = schema.path()};
+}
+
+void set_tool_choice(Conversation& conversation, const std::string& mode, const Field& blamed) {
+    if (mode == "none") {
+        allow_only(conversation, {}, blamed);
+    } else if (mode == "required" || mode == "any") {
+        if (std::ranges::none_of(conversation.tools, &Tool::allowed))
+            blamed.refuse("demands a call, but there are no tools to call");
+        conversation.tool_choice = ToolChoice::kRequired;
+    } else if (mode != "auto") {
+        blamed.refuse("must be auto, none, required or a tool");
+    }
+}
+
+void allow_only(Conversation& conversation, const std::vector<std::string>& names, const Field& blamed) {
+    const std::set<std::string> allowed(names.begin(), names.end());
+    std::set<std::string> unknown = allowed;
+    for (Tool& tool : conversation.tools) {
+        tool.allowed = allowed.contains(tool.name);
+        unknown.erase(tool.name);
+    }
+    if (!unknown.empty())
+        blamed.refuse("names '" + unknown.begin()->substr(0, kMaxToolNameBytes) + "', which is not in 'tools'");
+}
+
+void demand_call(Conversation& conversation, const std::string& name, const Field& blamed) {
+    allow_only(conversation, {name}, blamed);
+    conversation.tool_choice = ToolChoice::kExactlyOne;
+}
+
+}  // namespace reprise

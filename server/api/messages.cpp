@@ -1,0 +1,273 @@
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "server/api/block_writer.h"
+#include "server/api/constraints.h"
+#include "server/api/conversation_fields.h"
+#include "server/api/request_options.h"
+
+// Anthropic's Messages API.
+namespace reprise {
+namespace {
+
+using Kind = Delta::Kind;
+
+void join(std::string& text, const std::string& more, const char* glue) {
+    text += (text.empty() || more.empty() ? "" : glue) + more;
+}
+
+// Claude Code starts with a line of billing data that differs in each request, and would defeat the cache.
+std::string read_system(const Field& system) {
+    std::string text = read_content(system, false);
+    if (text.starts_with("x-anthropic-billing-header:")) text.erase(0, std::min(text.find('\n'), text.size() - 1) + 1);
+    return text;
+}
+
+// Tool results come as blocks of a user's message. A reminder beside them is no new question: taken for one, it would
+// make templates drop the turn's reasoning, and the whole turn would be read again.
+void add_user_blocks(const Field& blocks, bool newest, std::vector<Message>& messages) {
+    const size_t before = messages.size();
+    std::string text;
+    for (size_t i = 0; i < blocks.length(); ++i) {
+        const Field block = blocks.item(i);
+        if (block["type"].string() == "tool_result") {
+            messages.push_back({.role = Role::kTool,
+                                .text = read_content(block["content"], false),
+                                .tool_call_id = block["tool_use_id"].string()});
+            continue;
+        }
+        const std::string part = read_part(block, newest);
+        const bool reminder = messages.size() > before && part.starts_with("<system-reminder>");
+        reminder ? join(messages.back().text, part, "\n\n") : join(text, part, "\n");
+    }
+    if (!text.empty() || messages.size() == before) messages.push_back({Role::kUser, std::move(text)});
+}
+
+void add_assistant_blocks(const Field& blocks, Message& message) {
+    for (size_t i = 0; i < blocks.length(); ++i) {
+        const Field block = blocks.item(i);
+        const std::string type = block["type"].string();
+        if (type == "thinking") {
+            join(message.reasoning ? *message.reasoning : message.reasoning.emplace(), block["thinking"].string(),
+                 "\n");
+        } else if (type == "tool_use") {
+            message.tool_calls.push_back(
+                {block["id"].string(), block["name"].string(), read_arguments(block["input"])});
+        } else if (type != "redacted_thinking" && !type.ends_with("_tool_use") && !type.ends_with("_tool_result")) {
+            join(message.text, read_part(block, false), "\n");
+        }
+    }
+}
+
+void read_messages(const Field& list, std::vector<Message>& messages) {
+    for (size_t i = 0, count = count_messages(list); i < count; ++i) {
+        const Role role = read_role(list.item(i)["role"]);
+        const Field content = list.item(i)["content"];
+        if (!content && role == Role::kUser) content.refuse("is required", "missing_required_parameter");
+        if (role == Role::kAssistant) {  // several in a row are one turn
+            if (messages.empty() || messages.back().role != role) messages.push_back({role});
+            content.is_array() ? add_assistant_blocks(content, messages.back())
+                               : join(messages.back().text, read_content(content, false), "\n");
+        } else if (role == Role::kUser && content.is_array()) {
+            add_user_blocks(content, i + 1 == count, messages);
+        } else {
+            messages.push_back({role, read_content(content, false)});
+        }
+    }
+}
+
+void read_tools(const Field& body, Conversation& conversation) {
+    const Field list = body["tools"];
+    for (size_t i = 0; i < count_tools(list); ++i) {
+        const Field tool = list.item(i);
+        // Those with another type have schemas that only Anthropic's models know.
+        if (optional_string(tool["type"]).value_or("custom") == "custom")
+            conversation.tools.push_back(read_tool(tool, "input_schema"));
+    }
+    const Field choice = body["tool_choice"];
+    if (!choice) return;
+    conversation.parallel_calls = !is_true(choice["disable_parallel_tool_use"]);
+    if (choice["type"].string() == "tool") return demand_call(conversation, choice["name"].string(), choice);
+    set_tool_choice(conversation, choice["type"].string(), choice["type"]);
+}
+
+Conversation read_conversation(const Field& body) {
+    Conversation conversation;
+    std::vector<Message>& messages = conversation.messages;
+    if (std::string system = read_system(body["system"]); !system.empty())
+        messages.push_back({Role::kSystem, std::move(system)});
+    read_messages(body["messages"], messages);
+    if (const Message& last = messages.back(); last.role == Role::kAssistant && last.tool_calls.empty()) {
+        if (!last.text.empty() || last.reasoning) {
+            conversation.next = NextTurn::kContinued;
+        } else if (messages.size() > 1) {
+            messages.pop_back();
+        }
+    }
+    read_tools(body, conversation);
+    return conversation;
+}
+
+// In this API a model thinks only when asked to, and programs count on the first block being text.
+void read_thinking(const Field& body, ReplyOptions& options) {
+    auto& variables = options.template_variables;
+    const Field thinking = body["thinking"];
+    variables.try_emplace("enable_thinking", "false");
+    if (thinking) variables["enable_thinking"] = thinking["type"].string() == "disabled" ? "false" : "true";
+    if (const Field budget = thinking["budget_tokens"]) read_option("thinking_budget", budget, options);
+    if (const Field effort = body["output_config"]["effort"]) variables["reasoning_effort"] = to_text(effort.string());
+}
+
+const char* error_type(Status status) {
+    switch (status) {
+        case Status::kUnauthorized: return "authentication_error";
+        case Status::kForbidden: return "permission_error";
+        case Status::kNotFound: return "not_found_error";
+        case Status::kTooLarge: return "request_too_large";
+        case Status::kTooManyRequests: return "rate_limit_error";
+        case Status::kUnavailable: return "overloaded_error";
+        default: return status >= Status::kInternalError ? "api_error" : "invalid_request_error";
+    }
+}
+
+// Clients compact a conversation when they see these words, and by how much the numbers differ.
+std::string too_long(std::string_view message) {
+    const auto take_number = [&] {
+        constexpr std::string_view kDigits = "0123456789";
+        message.remove_prefix(std::min(message.find_first_of(kDigits), message.size()));
+        const std::string_view number = message.substr(0, message.find_first_not_of(kDigits));
+        message.remove_prefix(number.size());
+        return std::string(number);
+    };
+    const int context = std::stoi(take_number());
+    return "prompt is too long: " + take_number() + " tokens > " + std::to_string(context - 1) + " maximum";
+}
+
+Json describe(const ApiError& error) {
+    const std::string message = error.code == "context_length_exceeded" ? too_long(error.what()) : error.what();
+    return {{"type", "error"}, {"error", {{"type", error_type(error.status)}, {"message", message}}}};
+}
+
+// Here "input_tokens" leaves out the cached ones.
+Json usage_json(const Usage& usage) {
+    return {{"input_tokens", usage.prompt_tokens - usage.cached_tokens},
+            {"cache_creation_input_tokens", 0},
+            {"cache_read_input_tokens", usage.cached_tokens},
+            {"output_tokens", usage.completion_tokens}};
+}
+
+const char* stop_reason(Finish reason) {
+    switch (reason) {
+        case Finish::kStopString: return "stop_sequence";
+        case Finish::kToolCalls: return "tool_use";
+        case Finish::kLength: return "max_tokens";
+        default: return "end_turn";
+    }
+}
+
+// The reply may have been cut short within a call.
+Json tool_input(const std::string& arguments) try { return parse_json(arguments); } catch (const ApiError&) {
+    return Json::object();
+}
+
+class MessageWriter final : public BlockWriter {
+public:
+    MessageWriter(const Call& call, const ServedModel& model) {
+        message_ = {{"id", call.id},           {"type", "message"},        {"role", "assistant"},
+                    {"model", model.name()},   {"content", Json::array()}, {"stop_reason", nullptr},
+                    {"stop_sequence", nullptr}};
+    }
+
+    std::string opening(int prompt_tokens) override {
+        message_["usage"] = usage_json({.prompt_tokens = prompt_tokens});
+        send("message_start", {{"message", message_}});
+        return take_sent();
+    }
+
+    std::string heartbeat() override {
+        send("ping", Json::object());
+        return take_sent();
+    }
+
+    std::string failure(const ApiError& error) override {
+        send("error", describe(error));
+        return take_sent();
+    }
+
+private:
+    void open_block(const Block& block) override {
+        Json& json = message_["content"].emplace_back();
+        if (block.kind == Kind::kText) {
+            json = {{"type", "text"}, {"text", ""}};
+        } else if (block.kind == Kind::kReasoning) {
+            json = {{"type", "thinking"}, {"thinking", ""}, {"signature", ""}};
+        } else {
+            json = {{"type", "tool_use"}, {"id", random_id("toolu_")}, {"name", block.tool}, {"input", Json::object()}};
+        }
+        send("content_block_start", {{"index", block.index}, {"content_block", json}});
+    }
+
+    void send_delta(const Block& block, const char* type, const char* key, const std::string& text) {
+        send("content_block_delta", {{"index", block.index}, {"delta", {{"type", type}, {key, text}}}});
+    }
+
+    void add_to_block(const Block& block, const std::string& text) override {
+        if (block.kind == Kind::kText) return send_delta(block, "text_delta", "text", text);
+        if (block.kind == Kind::kReasoning) return send_delta(block, "thinking_delta", "thinking", text);
+        send_delta(block, "input_json_delta", "partial_json", text);
+    }
+
+    void close_block(const Block& block, bool /*cut_short*/) override {
+        Json& json = message_["content"].back();
+        if (block.kind == Kind::kText) {
+            json["text"] = block.text;
+        } else if (block.kind == Kind::kReasoning) {
+            const std::string signature = random_id("");  // never checked, but clients drop a block that has none
+            json["thinking"] = block.text;
+            json["signature"] = signature;
+            send_delta(block, "signature_delta", "signature", signature);
+        } else {
+            json["input"] = tool_input(block.text);
+        }
+        send("content_block_stop", {{"index", block.index}});
+    }
+
+    Json finish(const FinishEvent& event) override {
+        const Json ending = {{"stop_reason", stop_reason(event.reason)},
+                             {"stop_sequence", event.reason == Finish::kStopString ? Json(event.stop_string) : Json()}};
+        message_.update(ending);
+        message_["usage"] = usage_json(event.usage);
+        send("message_delta", {{"delta", ending}, {"usage", message_["usage"]}});
+        send("message_stop", Json::object());
+        return message_;
+    }
+
+    Json message_;
+};
+
+}  // namespace
+
+Call read_message(const Field& body, const ServedModel& model) {
+    for (const char* name : {"container", "mcp_servers"}) {
+        if (body[name] && body[name].text() != "[]") body[name].refuse("is not supported", "unsupported_parameter");
+    }
+    Call call = start_call(body, model, "msg_");
+    if (const Field stop = body["stop_sequences"]) read_option("stop", stop, call.options);
+    read_thinking(body, call.options);
+    const Field format = body["output_config"]["format"];
+    call.options.answer = read_response_format(format ? format : body["output_format"]);
+    call.prompt = read_conversation(body);
+    call.writer = std::make_unique<MessageWriter>(call, model);
+    return call;
+}
+
+std::string count_message_tokens(const Field& body, const ServedModel& model) {
+    Call call = read_message(body, model);
+    return to_text({{"input_tokens", model.tokenize(std::move(call.prompt), call.options).size()}});
+}
+
+std::string message_error_json(const ApiError& error) {
+    return to_text(describe(error));
+}
+
+}  // namespace reprise

@@ -1,0 +1,87 @@
+#include "server/chat/chat_format.h"
+
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "server/chat/rwkv_template.h"
+#include "server/chat/template_input.h"
+#include "server/chat/tool_grammar.h"
+#include "server/reply/tags.h"
+
+namespace reprise {
+namespace {
+
+// Marks where an unfinished message ends. It starts with a noncharacter, which no template would trim or look for.
+constexpr std::string_view kUnfinished = "\uFDD0unfinished";
+
+// Returns whether it ends within its reasoning.
+bool mark_unfinished(Message& message, bool reasons) {
+    if (reasons && message.text.starts_with(kThinkOpen) && message.text.find(kThinkClose) == std::string::npos) {
+        message.reasoning = std::exchange(message.text, {}).substr(kThinkOpen.size());
+    }
+    const bool in_reasoning = reasons && message.text.empty() && message.reasoning;
+    (in_reasoning ? *message.reasoning : message.text) += kUnfinished;
+    return in_reasoning;
+}
+
+void read_opening(std::string_view prompt, OutputFormat& format) {
+    format.tag_unclosed = prompt.ends_with("<think") || prompt.ends_with("</think");
+    prompt = trim(prompt);
+    if (prompt.ends_with('>')) prompt.remove_suffix(1);
+    format.opening = prompt.ends_with("<think")    ? Opening::kInReasoning
+                     : prompt.ends_with("</think") ? Opening::kAnswer
+                                                   : Opening::kUndecided;
+}
+
+}  // namespace
+
+ChatFormat::ChatFormat(const std::string& source, std::string bos_text, std::string eos_text)
+    : template_(source, std::move(bos_text), std::move(eos_text)), traits_(template_, source) {}
+
+PreparedPrompt ChatFormat::prepare(Conversation conversation, const ReplyOptions& options, const Tokenizer& tokenizer,
+                                   size_t most_tokens) const {
+    // Templates with no form of their own are given the JSON one.
+    OutputFormat format{.call_form = traits_.call_form == CallForm::kNone ? CallForm::kJson : traits_.call_form};
+    if (traits_.turns_are_text && !options.ignore_eos)
+        format.turn_ends = {"\n\nUser:", "\n\nSystem:", "\n\nAssistant:"};
+    Constraint constraint{allow_tools(conversation, options.answer, format)};
+    const bool constrained = constraint.answer || options.thinking_budget;
+
+    const bool continued = conversation.next == NextTurn::kContinued;
+    if (continued && mark_unfinished(conversation.messages.back(), traits_.reasons)) {
+        format.opening = Opening::kInReasoning;
+    }
+    Json variables = {{"add_generation_prompt", conversation.next == NextTurn::kAssistant}};
+    for (const auto& [name, value] : options.template_variables) variables[name] = parse_json(value);
+    if (const auto effort = variables.find("reasoning_effort"); effort != variables.end() && effort->is_string()) {
+        *effort = traits_.nearest_effort(effort->get<std::string>());
+    }
+    variables["leave_tag_unclosed"] = !constrained;
+    add_conversation(variables, std::move(conversation.messages), conversation.tools, traits_);
+    ChatPrompt prompt = template_.prompt(variables, tokenizer, most_tokens, continued ? kUnfinished : "");
+
+    if (!continued) {
+        if (traits_.reasons) read_opening(prompt.text, format);
+        format.trim_start = traits_.turns_are_text || format.opening == Opening::kInReasoning;
+    }
+    if (constraint.answer && traits_.turns_are_text && !continued) {  // the header leaves its space to the model
+        constraint.answer->start = R"((" " | "\n")? ()" + constraint.answer->start + ")";
+    }
+    if (constrained && format.opening != Opening::kAnswer) {
+        const std::string open_tag = (traits_.turns_are_text ? " " : "") + std::string(kThinkOpen);
+        constraint.reasoning = {format.opening == Opening::kUndecided ? open_tag : "", std::string(kThinkClose),
+                                options.thinking_budget};
+    }
+    return {std::move(prompt), {std::move(constraint), std::make_shared<OutputFormat>(std::move(format))}};
+}
+
+std::string template_for(const std::string& architecture, const std::string& source) {
+    if (trim(source) == "rwkv-world") return std::string(kRwkvTemplate);
+    if (!architecture.starts_with("rwkv")) return source;
+    if (source.find('{') == std::string::npos) return std::string(kRwkvTemplate);
+    // The usual ones have the same turns as ours, but drop tools and let a message's text start a turn.
+    const TemplateTraits traits(ChatTemplate(source, "", ""), source);
+    return traits.turns_are_text && traits.call_form == CallForm::kNone ? std::string(kRwkvTemplate) : source;
+}
+
+}  // namespace reprise

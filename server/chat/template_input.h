@@ -1,0 +1,16 @@
+#pragma once
+
+#include <vector>
+
+#include "server/chat/conversation.h"
+#include "server/chat/template_traits.h"
+#include "server/json/json.h"
+
+namespace reprise {
+
+// Adds `messages` and `tools` to a template's variables, as Hugging Face's templates expect them, and in a layout that
+// this one accepts.
+void add_conversation(Json& variables, std::vector<Message> messages, const std::vector<Tool>& tools,
+                      const TemplateTraits& traits);
+
+}  // namespace reprise

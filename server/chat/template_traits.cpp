@@ -1,0 +1,85 @@
+#include "server/chat/template_traits.h"
+
+#include <algorithm>
+#include <array>
+#include <nlohmann/json.hpp>
+
+#include "server/json/json.h"
+#include "server/reply/tags.h"
+
+namespace reprise {
+namespace {
+
+constexpr std::array<std::string_view, 6> kEfforts = {"minimal", "low", "medium", "high", "xhigh", "max"};
+
+bool contains(std::string_view text, std::string_view part) {
+    return text.find(part) != std::string_view::npos;
+}
+
+// The messages' texts are Message0, Message1 and so on.
+Json trial(std::initializer_list<const char*> roles) {
+    Json messages = Json::array();
+    for (const char* role : roles) {
+        messages.push_back({{"role", role}, {"content", "Message" + std::to_string(messages.size())}});
+    }
+    return {{"messages", messages}, {"add_generation_prompt", true}};
+}
+
+bool try_later_system_message(const ChatTemplate& chat_template) {
+    const std::string text =
+        chat_template.attempt(trial({"system", "user", "assistant", "user", "system", "assistant", "user"}));
+    return text.find("Message3") < text.find("Message4") && text.find("Message4") < text.find("Message5");
+}
+
+CallForm try_tool_call(const ChatTemplate& chat_template) {
+    Json variables = trial({"user", "assistant", "tool"});
+    variables["tools"] = Json::parse(R"([{"type": "function", "function": {"name": "trial", "description": "Offered",
+        "parameters": {"type": "object", "properties": {"key": {"type": "string", "description": "Any"}}}}}])");
+    variables["messages"][1]["tool_calls"] = Json::parse(
+        R"([{"id": "123456789", "type": "function", "function": {"name": "trial", "arguments": {"key": "value"}}}])");
+    variables["messages"][2]["tool_call_id"] = "123456789";
+    std::string text = chat_template.attempt(variables);
+    std::erase_if(text, is_blank);
+    if (!contains(text, "Offered")) return CallForm::kNone;
+    if (contains(text, "<tool_call><function=trial><parameter=key>")) return CallForm::kXml;
+    if (contains(text, R"(<tool_call>{"name":"trial")")) return CallForm::kJson;
+    return contains(text, R"(```json{"name":"trial")") ? CallForm::kFenced : CallForm::kNone;
+}
+
+// A level is unknown if it is refused, or if it does what a nonsense word does and the source never names it.
+std::vector<int> try_efforts(const ChatTemplate& chat_template, std::string_view source) {
+    if (!contains(source, "reasoning_effort")) return {};
+    Json variables = trial({"system", "user"});
+    variables["enable_thinking"] = true;
+    const auto attempt = [&](std::string_view effort) {
+        variables["reasoning_effort"] = effort;
+        return chat_template.attempt(variables);
+    };
+    const std::string with_nonsense = attempt("nonsense");
+    std::vector<int> known;
+    for (int level = 0; level < std::ssize(kEfforts); ++level) {
+        const std::string name(kEfforts[level]);
+        const std::string text = attempt(name);
+        const bool named = contains(source, '"' + name + '"') || contains(source, "'" + name + "'");
+        if (!text.empty() && (text != with_nonsense || named)) known.push_back(level);
+    }
+    return known;
+}
+
+}  // namespace
+
+TemplateTraits::TemplateTraits(const ChatTemplate& chat_template, std::string_view source)
+    : keeps_later_system_messages(try_later_system_message(chat_template)),
+      reasons(contains(source, kThinkOpen) || contains(source, kThinkClose)),
+      turns_are_text(contains(chat_template.attempt(trial({"user", "assistant", "user"})), "Message1\n\nUser:")),
+      call_form(try_tool_call(chat_template)),
+      efforts(try_efforts(chat_template, source)) {}
+
+std::string TemplateTraits::nearest_effort(const std::string& effort) const {
+    const auto level = std::ranges::find(kEfforts, effort) - kEfforts.begin();
+    if (level == std::ssize(kEfforts) || efforts.empty()) return effort;
+    const auto distance = [&](int known) { return std::pair(std::abs(known - level), -known); };
+    return std::string(kEfforts[std::ranges::min(efforts, {}, distance)]);
+}
+
+}  // namespace reprise

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "server/reply/call_reader.h"
+#include "server/reply/events.h"
+#include "server/reply/output_format.h"
+#include "server/reply/tags.h"
+
+namespace reprise {
+
+// Splits a reply's reasoning, or its answer, into prose and tool calls, and drops the white space that a template puts
+// around them. In reasoning a call may be a mere draft, so it is kept aside.
+class Section {
+public:
+    // `prose` is kText or kReasoning. The format must outlive this.
+    Section(const OutputFormat& format, Delta::Kind prose) : format_(format), prose_(prose) {}
+
+    void trim_start() { trim_start_ = true; }
+    void push(char byte, std::vector<Delta>& out);
+    // If the reply was cut short, an open call is left unfinished.
+    void finish(bool cut_short, std::vector<Delta>& out);
+    [[nodiscard]] bool has_ended_call() const { return has_ended_call_; }
+
+    // After `finish`, one of these settles what the drafts were: the last calls that followed one another.
+    void drafts_were_prose(std::vector<Delta>& out);
+    void drafts_were_calls(std::vector<Delta>& out);
+
+private:
+    [[nodiscard]] bool is_reasoning() const { return prose_ == Delta::Kind::kReasoning; }
+    void push_to_call(char byte, std::vector<Delta>& out);
+    void end_call();
+    void add_prose(std::string_view bytes, std::vector<Delta>& out);
+    void release(std::vector<Delta>& out);
+
+    const OutputFormat& format_;
+    Delta::Kind prose_;
+    bool trim_start_ = false;
+    bool has_prose_ = false;
+    bool after_call_ = false;  // with no prose since
+    bool has_ended_call_ = false;
+    char previous_ = 0;  // the last byte of prose
+    TagFinder finder_;
+    std::string held_;  // white space, and the text of drafts
+    std::unique_ptr<CallReader> call_;
+    std::string call_text_;  // for as long as it may turn out to be prose
+    std::vector<Delta> draft_;
+    std::vector<Delta> drafts_;
+};
+
+}  // namespace reprise
