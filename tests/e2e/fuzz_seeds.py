@@ -3,58 +3,76 @@
 `python fuzz_seeds.py NAME FOLDER` writes those of one target.
 """
 
+import itertools
 import json
 import struct
 import sys
 import tempfile
 from pathlib import Path
 
-SMALL = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2, "num_key_value_heads": 1}
-HYBRID = {"num_hidden_layers": 2, "layer_types": ["linear_attention", "full_attention"], "linear_num_key_heads": 1}
+SMALL = {"hidden_size": 32, "num_hidden_layers": 2}
+ATTENTION = SMALL | {"intermediate_size": 32, "num_attention_heads": 2, "num_key_value_heads": 1}
+HYBRID = ATTENTION | {"layer_types": ["linear_attention", "full_attention"], "linear_num_key_heads": 1}
 LLAMA3_ROPE = {"rope_type": "llama3", "rope_theta": 5e5, "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+SETTINGS = {
+    "qwen35": HYBRID | {"mtp": True},
+    "qwen35moe": HYBRID | {"num_experts": 2},
+    "qwen3next": HYBRID | {"num_experts": 2},
+    "qwen3": ATTENTION | {"tie_word_embeddings": True},
+    "llama": ATTENTION | {"rope_parameters": LLAMA3_ROPE | {"original_max_position_embeddings": 64}},
+    "rwkv4": SMALL,
+    "rwkv7": SMALL | {"head_dim": 16},
+}
+WORLD_TOKENS = [*(bytes([byte]) for byte in range(256)), b"the", b"\n\n", b" user's"]
 
 
 def tiny_folders():
     from models import make_tiny_model  # imports PyTorch, which the other targets can do without
 
-    rope = LLAMA3_ROPE | {"original_max_position_embeddings": 64}
-    for architecture, settings in {
-        "qwen35": HYBRID | {"mtp": True},
-        "qwen3": {"num_hidden_layers": 1, "tie_word_embeddings": True},
-        "llama": {"num_hidden_layers": 1, "rope_parameters": rope},
-    }.items():
+    for family, settings in SETTINGS.items():
         with tempfile.TemporaryDirectory() as folder:
-            yield make_tiny_model(folder, architecture, **SMALL | settings)
+            yield family, make_tiny_model(folder, family, **settings)
 
 
 def gguf():
     from gguf import GGUFReader
     from models import write_gguf
 
-    def rope_first(_, tensors):
-        """RoPE's factors may not be zeros, so they go in the little data that is kept."""
+    def edit(writer, tensors):
+        # RoPE's factors may not be zeros, so they go first, in the little data that is kept.
         tensors.update({name: tensors.pop(name) for name in list(tensors) if name != "rope_freqs.weight"})
+        if writer.arch == "rwkv7":
+            for key in [key for key in writer.kv_data[0] if key.startswith("tokenizer.")]:
+                del writer.kv_data[0][key]
+            writer.add_tokenizer_model("rwkv")
+            writer.add_token_list(["<s>", *(repr(token)[2:-1] for token in WORLD_TOKENS)])
 
-    for folder, weight_type in zip(tiny_folders(), ["Q8_0", "Q4_0", "BF16"], strict=True):
-        path = write_gguf(folder, folder / "model.gguf", weight_type, edit=rope_first)
+    for (family, folder), weight_type in zip(tiny_folders(), itertools.cycle(["Q8_0", "Q4_0", "BF16"])):
+        if family == "rwkv4":  # GGUF has no such architecture
+            continue
+        path = write_gguf(folder, folder / "model.gguf", weight_type, edit=edit, fused=True)
         yield path.read_bytes()[: GGUFReader(path).data_offset + 64] + b"..."
 
 
 def safetensors():
-    for number, folder in enumerate(tiny_folders()):
+    def compact(value):
+        return json.dumps(value, separators=(",", ":"), ensure_ascii=False).encode()
+
+    world = "".join(f"{number} {token} {len(token)}\n" for number, token in enumerate(WORLD_TOKENS, 1)).encode()
+    for family, folder in tiny_folders():
         config, tokenizer, chat = (
             json.loads((folder / f"{name}.json").read_text()) for name in ("config", "tokenizer", "tokenizer_config")
         )
-        chat["chat_template"] = [{"name": "default", "template": "{{ messages }}"}]
-        generation = {"eos_token_id": [1, 2], "temperature": 0.5, "top_k": 20}
-        index = {"weight_map": {"any": "shard"}} if number == 1 else None
-        parts = [config, tokenizer, chat, generation, index]
-        texts = [
-            json.dumps(part, separators=(",", ":"), ensure_ascii=False).encode() if part else b"" for part in parts
-        ]
         weights = (folder / "model.safetensors").read_bytes()
-        header = weights[8 : 8 + struct.unpack_from("<Q", weights)[0]]
-        yield b" " * (number == 2) + b"\n==\n".join([*texts, header])
+        parts = [
+            b" " * (family == "llama") + compact(config),
+            *([b"", world] if family == "rwkv7" else [compact(tokenizer), b""]),
+            compact(chat | {"chat_template": [{"name": "default", "template": "{{ messages }}"}]}),
+            compact({"eos_token_id": [1, 2], "temperature": 0.5, "top_k": 20}),
+            compact({"weight_map": {"any": "shard"}}) if family == "qwen3" else b"",
+            weights[8 : 8 + struct.unpack_from("<Q", weights)[0]],
+        ]
+        yield b"\n==\n".join(parts)
 
 
 def jinja():

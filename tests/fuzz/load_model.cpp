@@ -10,7 +10,10 @@ bool loads_model(const std::filesystem::path& path, const std::string& quantize)
     ModelFile file = open_model_file(path, quantize);
     const auto in_vocabulary = [&](Token token) { return token >= 0 && token < file.config.vocab; };
     require(std::ranges::all_of(file.chat.stop_tokens, in_vocabulary), "stop tokens are in the vocabulary");
-    std::ignore = record_model(file.config, *file.weights, true);
+    for (const Matrix& matrix : record_model(file.config, *file.weights, true).matrices) {
+        std::vector<std::byte> row(row_bytes(matrix.type, matrix.cols));
+        for (const int index : {0, matrix.rows - 1}) matrix.read_rows(index, row);
+    }
 
     const Tokenizer tokenizer(std::move(file.tokenizer));
     const auto tokens = tokenizer.encode_prompt("<|im_start|>the user's e\u0301  1234\n\n<think>\U0001F600", 1000);

@@ -3,17 +3,15 @@
 
 #include <cstdint>
 
+#include "engine/files/folder_model.h"
 #include "tests/fuzz/target.h"
 
 namespace reprise::fuzz {
 namespace {
 
 constexpr std::string_view kNextFile = "\n==\n";
-constexpr const char* kFiles[] = {"config.json",
-                                  "tokenizer.json",
-                                  "tokenizer_config.json",
-                                  "generation_config.json",
-                                  "model.safetensors.index.json",
+constexpr const char* kFiles[] = {"config.json",           "tokenizer.json",         kWorldVocabularyFile,
+                                  "tokenizer_config.json", "generation_config.json", "model.safetensors.index.json",
                                   "model.safetensors"};
 
 // A header that starts with its JSON is given its length, so that the JSON can grow and shrink. Zeros are the weights.
@@ -35,7 +33,7 @@ bool accepts(std::string_view input) {
         input.remove_prefix(std::min(input.size(), part.size() + kNextFile.size()));
         if (part.empty()) continue;
         if (name.ends_with("index.json")) weights = "shard";
-        if (name.ends_with(".json")) {
+        if (!name.ends_with(".safetensors")) {
             write_file(folder / name, part);
         } else {
             write_safetensors(folder / weights, part);
