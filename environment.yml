@@ -8,6 +8,7 @@ dependencies:
   - ccache
   - pkg-config
   - gxx=14
+  - binutils
   - sysroot_linux-64=2.28
   - catch2=3
   - cli11=2
