@@ -83,6 +83,7 @@ std::vector<Value> token_shift(Recorder& r, const Value& x, const std::string& n
         op.mixes.push_back({r.vector(share + ".weight", x.width), blends.back().id});
     }
     r.add(std::move(op));
+    blends.push_back(normed);
     return blends;
 }
 

@@ -25,6 +25,7 @@ void feed_forward(Recorder& r, const Value& x, const std::string& norm);
 Value output_head(Recorder& r, const Value& x);
 
 // RWKV's input to a sub-layer: for each of `shares`, a blend of norm(x) with the same at the position before.
+// Last comes norm(x): while that is held, no product overwrites it, so a GPU need not wait for it to be recorded.
 std::vector<Value> token_shift(Recorder& r, const Value& x, const std::string& norm,
                                const std::vector<std::string>& shares);
 

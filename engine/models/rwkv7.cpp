@@ -62,8 +62,8 @@ Value time_mix(Recorder& r, const Value& x, const std::optional<Value>& first_va
 }
 
 void channel_mix(Recorder& r, const Value& x) {
-    const Value u = token_shift(r, x, "attn_norm_2", {"channel_mix_lerp_k"})[0];
-    const Value inner = r.product({u}, {"channel_mix_key", r.config().ffn_width, Activation::kSquaredRelu});
+    const std::vector<Value> u = token_shift(r, x, "attn_norm_2", {"channel_mix_lerp_k"});
+    const Value inner = r.product({u[0]}, {"channel_mix_key", r.config().ffn_width, Activation::kSquaredRelu});
     r.accumulate(inner, "channel_mix_value", x);
 }
 
