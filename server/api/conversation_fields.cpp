@@ -38,6 +38,10 @@ bool is_true(const Field& field) {
     return field && field.boolean();
 }
 
+void join(std::string& text, const std::string& more, const char* glue) {
+    text += (text.empty() || more.empty() ? "" : glue) + more;
+}
+
 size_t count_messages(const Field& list) {
     if (list.length() == 0) list.refuse("must hold at least one message");
     if (list.length() > kMaxMessages) list.refuse("may hold at most " + std::to_string(kMaxMessages) + " messages");
@@ -87,8 +91,13 @@ std::string read_arguments(const Field& arguments) {
 }
 
 size_t count_tools(const Field& list) {
-    if (list && list.length() > kMaxTools) list.refuse("may hold at most " + std::to_string(kMaxTools) + " tools");
-    return list ? list.length() : 0;
+    const size_t count = list ? list.length() : 0;
+    check_tool_count(count, list);
+    return count;
+}
+
+void check_tool_count(size_t count, const Field& list) {
+    if (count > kMaxTools) list.refuse("may hold at most " + std::to_string(kMaxTools) + " tools");
 }
 
 Tool read_tool(const Field& function, const char* schema_key) {

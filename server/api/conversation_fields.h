@@ -13,6 +13,9 @@ namespace reprise {
 std::optional<std::string> optional_string(const Field& field);
 bool is_true(const Field& field);
 
+// Adds `more` to `text`, with `glue` between if neither is empty.
+void join(std::string& text, const std::string& more, const char* glue);
+
 // The length of a list of messages.
 size_t count_messages(const Field& list);
 Role read_role(const Field& field);
@@ -27,6 +30,7 @@ std::string read_arguments(const Field& arguments);
 
 // The length of a list of tools, which may be absent.
 size_t count_tools(const Field& list);
+void check_tool_count(size_t count, const Field& list);
 // From an object with "name", "description", "strict", and the schema under `schema_key`.
 Tool read_tool(const Field& function, const char* schema_key);
 

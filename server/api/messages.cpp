@@ -12,10 +12,6 @@ namespace {
 
 using Kind = Delta::Kind;
 
-void join(std::string& text, const std::string& more, const char* glue) {
-    text += (text.empty() || more.empty() ? "" : glue) + more;
-}
-
 // Claude Code starts with a line of billing data that differs in each request, and would defeat the cache.
 std::string read_system(const Field& system) {
     std::string text = read_content(system, false);
@@ -36,7 +32,7 @@ void add_user_blocks(const Field& blocks, bool newest, std::vector<Message>& mes
                                 .tool_call_id = block["tool_use_id"].string()});
             continue;
         }
-        const std::string part = read_part(block, newest);
+        const std::string part = read_part(block, newest && messages.size() == before);  // or a tool sent it
         const bool reminder = messages.size() > before && part.starts_with("<system-reminder>");
         reminder ? join(messages.back().text, part, "\n\n") : join(text, part, "\n");
     }

@@ -64,6 +64,7 @@ ToolOrigins read_tools(const Field& list, Conversation& conversation) {
         for (size_t j = 0; j < count_tools(tool["tools"]); ++j)
             add_tool(tool["tools"].item(j), name_space, conversation, origins);
     }
+    check_tool_count(conversation.tools.size(), list);
     return origins;
 }
 
@@ -97,9 +98,6 @@ void add_item(const Field& item, bool newest, std::vector<Message>& messages) {
         if (messages.empty() || messages.back().role != Role::kAssistant) messages.push_back({Role::kAssistant});
         return messages.back();
     };
-    const auto join = [](std::string& text, const std::string& more) {
-        text += (text.empty() || more.empty() ? "" : "\n\n") + more;
-    };
     const std::string type =
         optional_string(item["type"]).value_or(item["id"] && !item["role"] ? "item_reference" : "message");
     if (type == "message") {
@@ -107,10 +105,10 @@ void add_item(const Field& item, bool newest, std::vector<Message>& messages) {
         if (role == Role::kUser && !item.has("content"))
             item["content"].refuse("is required", "missing_required_parameter");
         std::string text = read_content(item["content"], newest && role == Role::kUser);
-        role == Role::kAssistant ? join(turn().text, text) : messages.push_back({role, std::move(text)});
+        role == Role::kAssistant ? join(turn().text, text, "\n\n") : messages.push_back({role, std::move(text)});
     } else if (type == "reasoning") {
         std::optional<std::string>& reasoning = turn().reasoning;
-        join(reasoning ? *reasoning : reasoning.emplace(), read_reasoning(item));
+        join(reasoning ? *reasoning : reasoning.emplace(), read_reasoning(item), "\n\n");
     } else if (type == "function_call" || type == "custom_tool_call") {
         const std::string arguments =
             type == "function_call" ? read_arguments(item["arguments"]) : to_text({{"input", item["input"].string()}});

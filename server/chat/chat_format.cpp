@@ -44,6 +44,10 @@ PreparedPrompt ChatFormat::prepare(Conversation conversation, const ReplyOptions
     OutputFormat format{.call_form = traits_.call_form == CallForm::kNone ? CallForm::kJson : traits_.call_form};
     if (traits_.turns_are_text && !options.ignore_eos)
         format.turn_ends = {"\n\nUser:", "\n\nSystem:", "\n\nAssistant:"};
+    // Untrained, a model repeats a demanded call for as long as it may.
+    if (traits_.call_form == CallForm::kNone && conversation.tool_choice == ToolChoice::kRequired) {
+        conversation.tool_choice = ToolChoice::kExactlyOne;
+    }
     Constraint constraint{allow_tools(conversation, options.answer, format)};
     const bool constrained = constraint.answer || options.thinking_budget;
 

@@ -35,8 +35,7 @@ public:
     void add(const Tool& tool, const ToolSchema& schema, ParameterTypes& types) {
         const std::string name = "tool_" + std::to_string(count_++);
         choices_ += (choices_.empty() ? "" : " | ") + name;
-        const bool free =
-            !tool.strict && (!demanded_ || schema.parameters().empty() || !schema.joint_keyword().empty());
+        const bool free = !tool.strict && (!demanded_ || !schema.lists_all_parameters());
         rules_ += name + ": ";
         if (form_ == CallForm::kXml) {
             rules_ += lark_text("\n<function=" + tool.name + ">\n");

@@ -9,6 +9,7 @@ namespace {
 
 // References may form a cycle.
 constexpr size_t kMostAlternatives = 64;
+constexpr size_t kLeastBudget = size_t{1} << 18;
 
 const Json& member(const Json& object, const char* key) {
     static const Json kAbsent;
@@ -87,10 +88,12 @@ bool move_references(Json& schema, const std::string& new_root) {
 }  // namespace
 
 ToolSchema::ToolSchema(const Tool& tool)
-    : root_(std::make_unique<Json>(parse_json(tool.parameters))), object_(root_.get()) {
+    : root_(std::make_unique<Json>(parse_json(tool.parameters))),
+      object_(root_.get()),
+      budget_(kLeastBudget + 16 * tool.parameters.size()) {
     for (const std::string place : {"$defs", "definitions"}) {
         for (const auto& [name, schema] : members(member(*root_, place.c_str()))) {
-            definitions_.emplace("#/" + place + "/" + name, &schema);
+            definitions_.emplace("#/" + place + "/" + name, Definition{&schema, to_text(schema).size()});
         }
     }
     if (const auto choices = alternatives(*root_); choices.size() == 1 && !root_->contains("properties")) {
@@ -119,7 +122,7 @@ ToolSchema::ToolSchema(const Tool& tool)
 
 ToolSchema::~ToolSchema() = default;
 
-std::vector<const Json*> ToolSchema::alternatives(const Json& schema) const {
+std::vector<const Json*> ToolSchema::alternatives(const Json& schema) {
     std::vector<const Json*> found;
     std::vector<const Json*> open = {&schema};
     for (size_t i = 0; i < open.size(); ++i) {
@@ -129,7 +132,10 @@ std::vector<const Json*> ToolSchema::alternatives(const Json& schema) const {
         if (!next.contains("type")) {
             const auto* reference = member(next, "$ref").get_ptr<const std::string*>();
             const auto target = reference != nullptr ? definitions_.find(*reference) : definitions_.end();
-            if (target != definitions_.end()) open.push_back(target->second);
+            if (target != definitions_.end() && target->second.bytes <= budget_) {
+                budget_ -= target->second.bytes;
+                open.push_back(target->second.schema);
+            }
             for (const char* key : {"anyOf", "oneOf", "allOf"}) {
                 for (const Json& choice : member(next, key)) open.push_back(&choice);
             }
@@ -144,6 +150,11 @@ std::string ToolSchema::joint_keyword() const {
         return keyword;
     }
     return keyword_besides(*object_, {"type", "properties", "required", "additionalProperties"});
+}
+
+bool ToolSchema::lists_all_parameters() const {
+    const Json& others = member(*object_, "additionalProperties");
+    return joint_keyword().empty() && (others == false || (others.is_null() && !parameters_.empty()));
 }
 
 Json ToolSchema::standalone(const Parameter& parameter) const {

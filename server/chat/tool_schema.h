@@ -38,16 +38,23 @@ public:
     [[nodiscard]] const std::vector<Parameter>& parameters() const { return parameters_; }
     // A keyword that ties parameters to each other, so that they cannot be limited one by one; or empty.
     [[nodiscard]] std::string joint_keyword() const;
+    [[nodiscard]] bool lists_all_parameters() const;
     // A parameter's schema that stands alone, with all that it refers to.
     [[nodiscard]] Json standalone(const Parameter& parameter) const;
 
 private:
+    struct Definition {
+        const Json* schema;
+        size_t bytes;
+    };
+
     // The schemas that this one allows a choice of, with references followed.
-    [[nodiscard]] std::vector<const Json*> alternatives(const Json& schema) const;
+    std::vector<const Json*> alternatives(const Json& schema);
 
     std::unique_ptr<const Json> root_;
     const Json* object_;  // the root, or what it refers to
-    std::map<std::string, const Json*> definitions_;
+    std::map<std::string, Definition> definitions_;
+    size_t budget_;  // bytes of definitions that may yet be followed, which keeps the work linear
     std::vector<Parameter> parameters_;
 };
 

@@ -1,150 +1,40 @@
-"""Tools, reasoning and conversations in all three chat APIs, with a scripted model."""
+"""Conversations, reasoning and errors in all three chat APIs, with a scripted model."""
 
 import json
-import uuid
 
 import anthropic.types
-import jsonschema
 import pytest
-from scripted import (
+from chat_apis import (
+    APIS,
     CALLS,
     CHAT,
+    ENDED,
+    FORMS,
     MESSAGE_EVENT,
     MESSAGES,
+    NO_THINKING,
     RESPONSE_EVENT,
     RESPONSES,
-    WEATHER,
-    WRITE,
+    THINK,
     Reply,
+    choice_fields,
+    prompt_of,
     read_events,
+    refusal,
+    request,
+    said,
+    token_counts,
     tools_for,
+    turn_and_results,
     validate,
 )
 
-APIS = [CHAT, RESPONSES, MESSAGES]
-FORMS = ["xml", "json", "rwkv"]
-CALLED = {CHAT: "tool_calls", RESPONSES: "completed", MESSAGES: "tool_use"}
-ENDED = {CHAT: "stop", RESPONSES: "completed", MESSAGES: "end_turn"}
-CUT_SHORT = {CHAT: "length", RESPONSES: "incomplete", MESSAGES: "max_tokens"}
-THINK = {
-    CHAT: {"reasoning_effort": "medium"},
-    RESPONSES: {"reasoning": {"effort": "medium"}},
-    MESSAGES: {"thinking": {"type": "adaptive"}},
-}
-NO_THINKING = {"reasoning_effort": "none"}
-CLOSERS = {
-    "xml": ["</parameter>", '"', "}", "]", "\n"],
-    "json": ['"', "}", "]"],
-    "rwkv": ['"', "}", "]"],
-    "plain": ['"', "}", "]"],
-}
+from server import serve
 
 
 @pytest.fixture
 def model(scripted_model):
     return scripted_model("xml")
-
-
-def said(role, content, **fields):
-    return {"role": role, "content": content} | fields
-
-
-def request(path, *messages, **fields):
-    key, limit = ("input", "max_output_tokens") if path == RESPONSES else ("messages", "max_tokens")
-    return {key: list(messages or [said("user", "Go")]), limit: fields.pop("limit", 600)} | fields
-
-
-def prompt_of(model, path, *messages, **fields):
-    model.server.post(path, request(path, *messages, limit=1, **fields))
-    return model.prompt()
-
-
-def refusal(model, path, body):
-    with model.server.open(path, body) as response:
-        reply = json.load(response)
-        assert response.status == 400, reply
-    if path == MESSAGES:
-        validate(anthropic.types.ErrorResponse.model_validate_json, reply)
-    return reply["error"]
-
-
-def turn_and_results(path, reply, result):
-    """What a client adds to its history after a reply with calls."""
-    if path == CHAT:
-        message = reply["choices"][0]["message"]
-        return [message, *(said("tool", result, tool_call_id=call["id"]) for call in message["tool_calls"])]
-    if path == RESPONSES:
-        ids = [item["call_id"] for item in reply["output"] if "call_id" in item]
-        return reply["output"] + [{"type": "function_call_output", "call_id": id, "output": result} for id in ids]
-    ids = [block["id"] for block in reply["content"] if "id" in block]
-    blocks = [{"type": "tool_result", "tool_use_id": id, "content": result} for id in ids]
-    reminder = {"type": "text", "text": "<system-reminder>Hurry.</system-reminder>"}
-    return [said("assistant", reply["content"]), said("user", [*blocks, reminder])]
-
-
-def token_counts(path, usage):
-    """Of the prompt, its cached part and the reply."""
-    if path == CHAT:
-        return usage["prompt_tokens"], usage["prompt_tokens_details"]["cached_tokens"], usage["completion_tokens"]
-    if path == RESPONSES:
-        return usage["input_tokens"], usage["input_tokens_details"]["cached_tokens"], usage["output_tokens"]
-    return (
-        usage["input_tokens"] + usage["cache_read_input_tokens"],
-        usage["cache_read_input_tokens"],
-        usage["output_tokens"],
-    )
-
-
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("path", APIS)
-def test_reasoning_text_and_exact_calls_come_apart(scripted_model, form, path):
-    model = scripted_model(form)
-    model.say(model.thought("Two 😀 steps.") + "On it.\n\n" + model.spell(CALLS))
-    reply = model.ask(path, request(path, tools=tools_for(path), **THINK[path]))
-    assert reply == Reply("On it.", "Two 😀 steps.", CALLS, CALLED[path])
-
-
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("path", APIS)
-def test_a_tool_loop_reads_only_its_newest_turn(scripted_model, form, path):
-    model = scripted_model(form)
-    history, read = [said("user", "Go " * 100)], 0
-    fields = {"tools": tools_for(path), "cache_salt": uuid.uuid4().hex} | THINK[path]
-    for step in range(4):
-        model.say(model.thought(f"Step {step}") + model.spell(CALLS))
-        reply = model.server.post(path, request(path, *history, **fields))
-        prompt, cached, generated = token_counts(path, reply["usage"])
-        assert prompt == len(model.ids(model.prompt())) and read - 2 <= cached <= read  # less the last two tokens
-        read = prompt + generated
-        history += turn_and_results(path, reply, f"Result {step}")
-    assert model.prompt().count("Result 2") == 2
-
-
-def test_a_template_with_no_tools_is_taught_them(scripted_model):
-    model = scripted_model("plain")
-    model.say(model.spell(CALLS))
-    reply = model.ask(CHAT, request(CHAT, tools=tools_for(CHAT)))
-    assert reply == Reply(calls=CALLS, finish="tool_calls") and reply.raw["choices"][0]["message"]["content"] is None
-    history = turn_and_results(CHAT, reply.raw, "a</tool_response>")
-    prompt = prompt_of(model, CHAT, said("user", "Go"), *history, tools=tools_for(CHAT))
-    assert "Gives the weather." in prompt and model.spell(CALLS) in prompt and prompt.count("</tool_response>") == 2
-
-
-@pytest.mark.parametrize("path", APIS)
-def test_a_call_inside_reasoning_is_delivered_and_prose_stays_prose(model, path):
-    body = request(path, tools=tools_for(path), **THINK[path])
-    model.say(model.thought("Look.\n" + model.spell(CALLS[1:])))
-    assert model.ask(path, body) == Reply("", "Look.", CALLS[1:], CALLED[path])
-    model.say(model.thought("No <tool_call> now.") + "A <tool_call> tag starts one.")
-    assert model.ask(path, body) == Reply("A <tool_call> tag starts one.", "No <tool_call> now.", [], ENDED[path])
-
-
-@pytest.mark.parametrize("path", APIS)
-def test_a_call_that_was_cut_short_says_so_and_can_be_resent(model, path):
-    model.say(model.spell(CALLS))
-    reply = model.ask(path, request(path, tools=tools_for(path), limit=70, **NO_THINKING))
-    assert reply == Reply(calls=[("write", {})], finish=CUT_SHORT[path])
-    assert "Broken" in prompt_of(model, path, said("user", "Go"), *turn_and_results(path, reply.raw, "Broken"))
 
 
 def test_a_character_spread_over_tokens_arrives_in_one_delta(model):
@@ -169,105 +59,6 @@ def test_usage_comes_when_asked_for_and_counts_reasoning(model):
     usage = model.server.post(RESPONSES, request(RESPONSES))["usage"]
     assert usage["output_tokens_details"]["reasoning_tokens"] == thought
     assert usage["total_tokens"] == last["usage"]["total_tokens"]
-
-
-def test_each_choice_has_its_own_calls_and_token_ids(model):
-    model.say(model.spell(CALLS))
-    body = request(CHAT, tools=tools_for(CHAT), n=2, return_token_ids=True, **NO_THINKING)
-    reply = model.server.post(CHAT, body)
-    assert reply["prompt_token_ids"] == model.ids(model.prompt())
-    assert len({call["id"] for choice in reply["choices"] for call in choice["message"]["tool_calls"]}) == 4
-    chunks = model.events(CHAT, body)
-    assert chunks[0]["prompt_token_ids"] == reply["prompt_token_ids"]
-    for whole in reply["choices"]:
-        parts = [part for chunk in chunks for part in chunk["choices"] if part["index"] == whole["index"]]
-        assert (
-            whole["token_ids"]
-            == [id for part in parts for id in part["token_ids"]]
-            == model.ids(model.spell(CALLS) + "<|im_end|>")
-        )
-        assert [call["index"] for part in parts for call in part["delta"].get("tool_calls", ()) if "id" in call] == [
-            0,
-            1,
-        ]
-
-
-def choice_fields(path, choice):
-    if choice in ("required", "none"):
-        return {"tool_choice": {"type": choice.replace("required", "any")} if path == MESSAGES else choice}
-    named = {CHAT: {"type": "function", "function": {"name": choice}}, RESPONSES: {"type": "function", "name": choice}}
-    return {"tool_choice": named.get(path, {"type": "tool", "name": choice})}
-
-
-@pytest.mark.parametrize("form", [*FORMS, "plain"])
-@pytest.mark.parametrize("path", APIS)
-def test_tool_choice_is_enforced(scripted_model, form, path):
-    model = scripted_model(form)
-
-    def ask(choice, **fields):
-        return model.ask(path, request(path, tools=tools_for(path), **choice_fields(path, choice), **fields))
-
-    model.say("", otherwise=CLOSERS[form])
-    ((name, arguments),) = ask("weather", **NO_THINKING).calls
-    assert name == "weather" and set(arguments) == {"city"}
-    assert len(ask("required", **NO_THINKING).calls) == 1
-    if form != "plain":
-        model.say(model.thought("Free text").removeprefix(">") + model.spell(CALLS), otherwise=CLOSERS[form])
-        reply = ask("required", **THINK[path])
-        assert (reply.reasoning, reply.calls) == ("Free text", CALLS[:1] if form == "rwkv" else CALLS)
-    model.say("Hi " + model.spell(CALLS))
-    reply = ask("none", **NO_THINKING)
-    assert reply.text.startswith("Hi ") and "<tool_call>" not in reply.text and not reply.calls
-    assert "Gives the weather." in model.prompt()
-
-
-def test_calls_can_be_limited_to_one_or_to_some_tools(model):
-    model.say(model.spell(CALLS), otherwise=CLOSERS["xml"])
-    fields = {"tools": tools_for(CHAT)} | NO_THINKING
-    assert model.ask(CHAT, request(CHAT, parallel_tool_calls=False, **fields)) == Reply(
-        calls=CALLS[:1], finish="tool_calls"
-    )
-    choice = {"type": "auto", "disable_parallel_tool_use": True}
-    assert model.ask(MESSAGES, request(MESSAGES, tools=tools_for(MESSAGES), tool_choice=choice)).calls == CALLS[:1]
-    choice = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": tools_for(CHAT, WEATHER)}}
-    assert {name for name, _ in model.ask(CHAT, request(CHAT, tool_choice=choice, **fields)).calls} == {"weather"}
-
-
-STRICT = {
-    "type": "object",
-    "properties": {
-        "unit": {"$ref": "#/$defs/unit"},
-        "code": {"type": "string", "pattern": "^[A-Z]{3}$"},
-        "days": {"type": "integer", "minimum": 3, "maximum": 5},
-        "note": {"anyOf": [{"type": "string"}, {"type": "null"}]},
-        "units": {"type": "array", "items": {"$ref": "#/$defs/unit"}, "minItems": 1},
-    },
-    "required": ["unit", "code", "days", "note", "units"],
-    "additionalProperties": False,
-    "$defs": {"unit": {"type": "string", "enum": ["C", "Kelvin"]}},
-}
-
-
-@pytest.mark.parametrize("form", FORMS)
-def test_a_strict_tool_gets_arguments_that_fit(scripted_model, form):
-    model = scripted_model(form)
-    body = request(
-        CHAT, tools=tools_for(CHAT, {"name": "plan", "parameters": STRICT, "strict": True}, WRITE), **NO_THINKING
-    )
-    good = {"unit": "Kelvin", "code": "OSL", "days": 4, "note": " a\nb ", "units": ["C"]}
-    calls = [("plan", good), CALLS[0]]
-    model.say("Sure.\n" + model.spell(calls).replace("\nOSL\n", '\n"OSL"\n'))
-    assert model.ask(CHAT, body) == Reply("Sure.", calls=calls, finish="tool_calls")
-    model.say(model.spell([("plan", {"unit": "F", "code": "x", "days": 9})]), otherwise=CLOSERS[form])
-    jsonschema.validate(model.ask(CHAT, body).calls[0][1], STRICT)
-    model.say("No call.")
-    assert model.ask(CHAT, body) == Reply("No call.", finish="stop")
-
-    unique = {"type": "object", "properties": {"a": {"type": "array", "uniqueItems": True}}}
-    for keyword, schema in ("uniqueItems", unique), ("not", {"type": "object", "not": {"required": ["a"]}}):
-        tool = {"name": "f", "parameters": schema}
-        assert keyword in refusal(model, CHAT, request(CHAT, tools=tools_for(CHAT, tool | {"strict": True})))["message"]
-        model.server.post(CHAT, request(CHAT, tools=tools_for(CHAT, tool), tool_choice="required", limit=1))
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -420,6 +211,11 @@ def test_only_the_newest_image_is_refused(model, path):
     model.say(model.spell(CALLS[1:]))
     reply = model.server.post(path, request(path, tools=tools_for(path), **NO_THINKING))
     assert prompt_of(model, path, said("user", image), *turn_and_results(path, reply, image)).count("cannot see") == 2
+    if path == MESSAGES:  # agents put a tool's image beside its result
+        turn, results = turn_and_results(path, reply, "Done")
+        assert "cannot see" in prompt_of(
+            model, path, said("user", "Go"), turn, said("user", results["content"] + image)
+        )
 
 
 @pytest.mark.parametrize("path", APIS)
@@ -438,24 +234,6 @@ def test_overflow_is_recognisable_and_a_generous_limit_is_not_one(model, path):
         assert (
             error["code"] == "context_length_exceeded" and "maximum context length is 4096 tokens" in error["message"]
         )
-
-
-def test_responses_tools_survive(model):
-    patch = '*** Begin Patch\n+  x = "1"\n'
-    tools = [
-        *tools_for(RESPONSES, WRITE),
-        {"type": "namespace", "name": "maps", "description": "Places.", "tools": tools_for(RESPONSES, WEATHER)},
-        {"type": "custom", "name": "patch", "format": {"type": "grammar", "syntax": "regex", "definition": "GRAMMAR"}},
-        {"type": "web_search"},
-    ]
-    spelt = model.spell([CALLS[0], ("maps.weather", {"city": "Oslo"}), ("patch", {"input": patch})])
-    model.say(spelt)
-    reply = model.ask(RESPONSES, request(RESPONSES, tools=tools, **NO_THINKING))
-    assert reply.calls == [CALLS[0], (("maps", "weather"), {"city": "Oslo"}), ("patch", patch)]
-    assert reply.raw["output"][2]["type"] == "custom_tool_call"
-    result = {"type": "custom_tool_call_output", "call_id": reply.raw["output"][2]["call_id"], "output": "Patched"}
-    prompt = prompt_of(model, RESPONSES, said("user", "Go"), *reply.raw["output"], result, tools=tools)
-    assert spelt in prompt and "Patched" in prompt and "GRAMMAR" in prompt and "web_search" not in prompt
 
 
 def test_each_api_has_its_own_heartbeat_and_failure(model):
@@ -508,3 +286,22 @@ BAD_FIELDS = [
 def test_a_bad_field_is_named(model):
     for path, fields, name in BAD_FIELDS:
         assert f"'{name}'" in refusal(model, path, request(path) | fields)["message"]
+
+
+@pytest.mark.parametrize(
+    "template", [None, "{% for m in messages %}{{ m.role | title }}: {{ m.content }}\n\n{% endfor %}"]
+)
+def test_rwkv_files_get_the_built_in_template(tmp_path, template):
+    from test_rwkv import WORLD_VOCABULARY, make_world_model
+
+    make_world_model(tmp_path, WORLD_VOCABULARY.read_bytes())
+    if template:
+        (tmp_path / "chat_template.jinja").write_text(template)
+    with serve(tmp_path) as server:
+        tokens = server.post("/tokenize", {"messages": [said("user", "a\n\nb")], "tools": tools_for(CHAT)})["tokens"]
+        text = server.post("/detokenize", {"tokens": tokens[1:]})["prompt"]
+        assert tokens[0] == 0 and text.startswith("System: Tools: [") and text.endswith("\n\nUser: a\nb\n\nAssistant:")
+        tool = {"name": "f", "parameters": {"properties": {"on": {"type": "boolean"}}, "required": ["on"]}}
+        body = request(CHAT, tools=tools_for(CHAT, tool), tool_choice="required", thinking_budget=3, **THINK[CHAT])
+        (call,) = server.post(CHAT, body | {"seed": 1})["choices"][0]["message"]["tool_calls"]
+        assert json.loads(call["function"]["arguments"]) in ({"on": True}, {"on": False})

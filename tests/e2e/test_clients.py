@@ -5,7 +5,7 @@ import json
 import anthropic
 import pydantic
 import pytest
-from scripted import CALLS, CHAT, MESSAGES, RESPONSES, tools_for
+from chat_apis import CALLS, CHAT, MESSAGES, RESPONSES, tools_for
 
 QUESTION = {"role": "user", "content": "Go"}
 

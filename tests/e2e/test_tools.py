@@ -1,0 +1,223 @@
+"""Tool calls in all three chat APIs, with a scripted model."""
+
+import uuid
+
+import jsonschema
+import pytest
+from chat_apis import (
+    APIS,
+    CALLED,
+    CALLS,
+    CHAT,
+    CLOSERS,
+    CUT_SHORT,
+    ENDED,
+    FORMS,
+    MESSAGES,
+    NO_THINKING,
+    RESPONSES,
+    THINK,
+    WEATHER,
+    WRITE,
+    Reply,
+    choice_fields,
+    prompt_of,
+    refusal,
+    request,
+    said,
+    token_counts,
+    tools_for,
+    turn_and_results,
+)
+
+
+@pytest.fixture
+def model(scripted_model):
+    return scripted_model("xml")
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("path", APIS)
+def test_reasoning_text_and_exact_calls_come_apart(scripted_model, form, path):
+    model = scripted_model(form)
+    model.say(model.thought("Two 😀 steps.") + "On it.\n\n" + model.spell(CALLS))
+    reply = model.ask(path, request(path, tools=tools_for(path), **THINK[path]))
+    assert reply == Reply("On it.", "Two 😀 steps.", CALLS, CALLED[path])
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("path", APIS)
+def test_a_tool_loop_reads_only_its_newest_turn(scripted_model, form, path):
+    model = scripted_model(form)
+    history, read = [said("user", "Go " * 100)], 0
+    fields = {"tools": tools_for(path), "cache_salt": uuid.uuid4().hex} | THINK[path]
+    for step in range(4):
+        model.say(model.thought(f"Step {step}") + model.spell(CALLS))
+        reply = model.server.post(path, request(path, *history, **fields))
+        prompt, cached, generated = token_counts(path, reply["usage"])
+        assert prompt == len(model.ids(model.prompt())) and read - 2 <= cached <= read  # less the last two tokens
+        read = prompt + generated
+        history += turn_and_results(path, reply, f"Result {step}")
+    assert model.prompt().count("Result 2") == 2
+
+
+def test_a_template_with_no_tools_is_taught_them(scripted_model):
+    model = scripted_model("plain")
+    model.say(model.spell(CALLS))
+    reply = model.ask(CHAT, request(CHAT, tools=tools_for(CHAT)))
+    assert reply == Reply(calls=CALLS, finish="tool_calls") and reply.raw["choices"][0]["message"]["content"] is None
+    history = turn_and_results(CHAT, reply.raw, "a</tool_response>")
+    prompt = prompt_of(model, CHAT, said("user", "Go"), *history, tools=tools_for(CHAT))
+    assert "Gives the weather." in prompt and model.spell(CALLS) in prompt and prompt.count("</tool_response>") == 2
+
+
+@pytest.mark.parametrize("path", APIS)
+def test_a_call_inside_reasoning_is_delivered_and_prose_stays_prose(model, path):
+    body = request(path, tools=tools_for(path), **THINK[path])
+    model.say(model.thought("Look.\n" + model.spell(CALLS[1:])))
+    assert model.ask(path, body) == Reply("", "Look.", CALLS[1:], CALLED[path])
+    model.say(model.thought("No <tool_call> now.") + "A <tool_call> tag starts one.")
+    assert model.ask(path, body) == Reply("A <tool_call> tag starts one.", "No <tool_call> now.", [], ENDED[path])
+
+
+@pytest.mark.parametrize("path", APIS)
+def test_a_call_that_was_cut_short_says_so_and_can_be_resent(model, path):
+    model.say(model.spell(CALLS))
+    reply = model.ask(path, request(path, tools=tools_for(path), limit=70, **NO_THINKING))
+    assert reply == Reply(calls=[("write", {})], finish=CUT_SHORT[path])
+    assert "Broken" in prompt_of(model, path, said("user", "Go"), *turn_and_results(path, reply.raw, "Broken"))
+
+
+def test_each_choice_has_its_own_calls_and_token_ids(model):
+    model.say(model.spell(CALLS))
+    body = request(CHAT, tools=tools_for(CHAT), n=2, return_token_ids=True, **NO_THINKING)
+    reply = model.server.post(CHAT, body)
+    assert reply["prompt_token_ids"] == model.ids(model.prompt())
+    assert len({call["id"] for choice in reply["choices"] for call in choice["message"]["tool_calls"]}) == 4
+    chunks = model.events(CHAT, body)
+    assert chunks[0]["prompt_token_ids"] == reply["prompt_token_ids"]
+    for whole in reply["choices"]:
+        parts = [part for chunk in chunks for part in chunk["choices"] if part["index"] == whole["index"]]
+        assert (
+            whole["token_ids"]
+            == [id for part in parts for id in part["token_ids"]]
+            == model.ids(model.spell(CALLS) + "<|im_end|>")
+        )
+        assert [call["index"] for part in parts for call in part["delta"].get("tool_calls", ()) if "id" in call] == [
+            0,
+            1,
+        ]
+
+
+@pytest.mark.parametrize("form", [*FORMS, "plain"])
+@pytest.mark.parametrize("path", APIS)
+def test_tool_choice_is_enforced(scripted_model, form, path):
+    model = scripted_model(form)
+
+    def ask(choice, **fields):
+        return model.ask(path, request(path, tools=tools_for(path), **choice_fields(path, choice), **fields))
+
+    model.say("", otherwise=CLOSERS[form])
+    ((name, arguments),) = ask("weather", **NO_THINKING).calls
+    assert name == "weather" and set(arguments) == {"city"}
+    assert len(ask("required", **NO_THINKING).calls) == 1
+    if form == "plain":
+        model.say(model.spell(CALLS))
+        assert ask("required").calls == CALLS[:1]
+    else:
+        model.say(model.thought("Free text").removeprefix(">") + model.spell(CALLS), otherwise=CLOSERS[form])
+        reply = ask("required", **THINK[path])
+        assert (reply.reasoning, reply.calls) == ("Free text", CALLS[:1] if form == "rwkv" else CALLS)
+    model.say("Hi " + model.spell(CALLS))
+    reply = ask("none", **NO_THINKING)
+    assert reply.text.startswith("Hi ") and "<tool_call>" not in reply.text and not reply.calls
+    assert "Gives the weather." in model.prompt()
+
+
+def test_calls_can_be_limited_to_one_or_to_some_tools(model):
+    model.say(model.spell(CALLS), otherwise=CLOSERS["xml"])
+    fields = {"tools": tools_for(CHAT)} | NO_THINKING
+    assert model.ask(CHAT, request(CHAT, parallel_tool_calls=False, **fields)) == Reply(
+        calls=CALLS[:1], finish="tool_calls"
+    )
+    choice = {"type": "auto", "disable_parallel_tool_use": True}
+    assert model.ask(MESSAGES, request(MESSAGES, tools=tools_for(MESSAGES), tool_choice=choice)).calls == CALLS[:1]
+    choice = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": tools_for(CHAT, WEATHER)}}
+    assert {name for name, _ in model.ask(CHAT, request(CHAT, tool_choice=choice, **fields)).calls} == {"weather"}
+
+
+STRICT = {
+    "type": "object",
+    "properties": {
+        "unit": {"$ref": "#/$defs/unit"},
+        "code": {"type": "string", "pattern": "^[A-Z]{3}$"},
+        "days": {"type": "integer", "minimum": 3, "maximum": 5},
+        "note": {"anyOf": [{"type": "string"}, {"type": "null"}]},
+        "units": {"type": "array", "items": {"$ref": "#/$defs/unit"}, "minItems": 1},
+    },
+    "required": ["unit", "code", "days", "note", "units"],
+    "additionalProperties": False,
+    "$defs": {"unit": {"type": "string", "enum": ["C", "Kelvin"]}},
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_strict_tool_gets_arguments_that_fit(scripted_model, form):
+    model = scripted_model(form)
+    body = request(
+        CHAT, tools=tools_for(CHAT, {"name": "plan", "parameters": STRICT, "strict": True}, WRITE), **NO_THINKING
+    )
+    good = {"unit": "Kelvin", "code": "OSL", "days": 4, "note": " a\nb ", "units": ["C"]}
+    calls = [("plan", good), CALLS[0]]
+    model.say("Sure.\n" + model.spell(calls).replace("\nOSL\n", '\n"OSL"\n'))
+    assert model.ask(CHAT, body) == Reply("Sure.", calls=calls, finish="tool_calls")
+    model.say(model.spell([("plan", {"unit": "F", "code": "x", "days": 9})]), otherwise=CLOSERS[form])
+    jsonschema.validate(model.ask(CHAT, body).calls[0][1], STRICT)
+    model.say("No call.")
+    assert model.ask(CHAT, body) == Reply("No call.", finish="stop")
+
+    unique = {"type": "object", "properties": {"a": {"type": "array", "uniqueItems": True}}}
+    for keyword, schema in ("uniqueItems", unique), ("not", {"type": "object", "not": {"required": ["a"]}}):
+        tool = {"name": "f", "parameters": schema}
+        assert keyword in refusal(model, CHAT, request(CHAT, tools=tools_for(CHAT, tool | {"strict": True})))["message"]
+        model.server.post(CHAT, request(CHAT, tools=tools_for(CHAT, tool), tool_choice="required", limit=1))
+
+
+def test_responses_tools_survive(model):
+    patch = '*** Begin Patch\n+  x = "1"\n'
+    tools = [
+        *tools_for(RESPONSES, WRITE),
+        {"type": "namespace", "name": "maps", "description": "Places.", "tools": tools_for(RESPONSES, WEATHER)},
+        {"type": "custom", "name": "patch", "format": {"type": "grammar", "syntax": "regex", "definition": "GRAMMAR"}},
+        {"type": "web_search"},
+    ]
+    spelt = model.spell([CALLS[0], ("maps.weather", {"city": "Oslo"}), ("patch", {"input": patch})])
+    model.say(spelt)
+    reply = model.ask(RESPONSES, request(RESPONSES, tools=tools, **NO_THINKING))
+    assert reply.calls == [CALLS[0], (("maps", "weather"), {"city": "Oslo"}), ("patch", patch)]
+    assert reply.raw["output"][2]["type"] == "custom_tool_call"
+    result = {"type": "custom_tool_call_output", "call_id": reply.raw["output"][2]["call_id"], "output": "Patched"}
+    prompt = prompt_of(model, RESPONSES, said("user", "Go"), *reply.raw["output"], result, tools=tools)
+    assert spelt in prompt and "Patched" in prompt and "GRAMMAR" in prompt and "web_search" not in prompt
+
+
+def test_schemas_that_refer_in_circles_or_at_length_are_read(model):
+    circle = {"$defs": {"a": {"anyOf": [{"$ref": "#/$defs/a"}] * 2}}, "properties": {"city": {"$ref": "#/$defs/a"}}}
+    long = {
+        "$defs": {"a": {"enum": list(map(str, range(50000)))}},
+        "properties": {f"p{i}": {"$ref": "#/$defs/a"} for i in range(50000)},
+    }
+    model.say(model.spell(CALLS[1:]))
+    tools = tools_for(CHAT, WEATHER | {"parameters": circle})
+    assert model.ask(CHAT, request(CHAT, tools=tools, **NO_THINKING)).calls == CALLS[1:]
+    tools = tools_for(CHAT, WEATHER | {"parameters": long})
+    assert refusal(model, CHAT, request(CHAT, tools=tools))["code"] == "context_length_exceeded"
+
+
+def test_a_demanded_call_keeps_parameters_that_its_schema_leaves_open(model):
+    tool = WEATHER | {"parameters": WEATHER["parameters"] | {"additionalProperties": True}}
+    model.say(model.spell(calls := [("weather", {"days": 2, "city": "Oslo"})]))
+    assert (
+        model.ask(CHAT, request(CHAT, tools=tools_for(CHAT, tool), tool_choice="required", **NO_THINKING)).calls
+        == calls
+    )
