@@ -9,6 +9,7 @@
 #include "backends/vulkan/vulkan_device.h"
 #include "engine/device_choice.h"
 #include "engine/models/models.h"
+#include "engine/self_check/self_check.h"
 
 namespace reprise {
 namespace {
@@ -46,10 +47,13 @@ std::vector<DeviceOffer> offers_for(const Program& program, const std::string& b
     return offers;
 }
 
-LoadedModel load_on_gpu(Program program, const DeviceChoice& choice, const GpuOptions& options) {
+// With `check`, the device must first agree with the CPU on a miniature of that model.
+LoadedModel load_on_gpu(Program program, const DeviceChoice& choice, const GpuOptions& options,
+                        const ModelConfig* check) {
     const DeviceOffer& offer = *choice.gpu;
     const size_t left = offer.free_memory - offer.needed + program.sizes.state + program.sizes.page;
     std::shared_ptr device = offer.backend == "cuda" ? open_cuda_device(offer.index) : open_vulkan_device(offer.index);
+    if (check != nullptr) check_against_cpu(*check, program.matrices, device, options);
     return {make_gpu_backend(std::move(program), std::move(device), options), left,
             offer.label() + " (" + choice.reason + ")", offer.discrete ? available_memory() : 0};
 }
@@ -64,7 +68,10 @@ LoadedModel load_model(const ModelFile& file, const LoadOptions& options) {
         std::vector<DeviceOffer> offers;
         if (options.backend != "cpu") offers = offers_for(program, backend_to_list(options.backend));
         choice = choose_device(options.backend, options.device, offers);
-        if (choice.gpu) return load_on_gpu(program, choice, {.exact = options.exact, .threads = threads});
+        if (choice.gpu) {
+            return load_on_gpu(program, choice, {.exact = options.exact, .threads = threads},
+                               options.backend == "auto" ? &file.config : nullptr);
+        }
     } catch (const std::runtime_error& error) {
         if (options.backend != "auto" || options.device) throw;
         choice.reason = error.what();

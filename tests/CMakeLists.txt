@@ -11,6 +11,7 @@ foreach(name sampling backends engine config server)
     endif()
 endforeach()
 
+target_sources(test_engine PRIVATE backends/devices.cpp gpu_check/standin.cpp)
 add_subdirectory(gpu_check)
 add_subdirectory(fuzz)
 
@@ -27,8 +28,10 @@ if(REPRISE_VULKAN)
         set_tests_properties(vulkan_${lanes} PROPERTIES ENVIRONMENT "${lavapipe};LP_NATIVE_VECTOR_WIDTH=${bits}"
             FAIL_REGULAR_EXPRESSION "Validation (Error|Warning);ERROR")
     endforeach()
+    add_test(NAME self_check COMMAND test_engine "[gpu]")
     add_test(NAME gpu_check COMMAND gpu_check vulkan 0 "whole models")
-    set_tests_properties(gpu_check PROPERTIES ENVIRONMENT "${lavapipe}" FAIL_REGULAR_EXPRESSION "Validation (Error|Warning)")
+    set_tests_properties(self_check gpu_check PROPERTIES ENVIRONMENT "${lavapipe}"
+        FAIL_REGULAR_EXPRESSION "Validation (Error|Warning)")
 endif()
 
 # Small programs through which the Python tests compare one part with its reference.

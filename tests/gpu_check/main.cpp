@@ -50,10 +50,9 @@ void check(std::span<char*> arguments) {
         if (test.tags.ends_with("gpu]") || test.tags == "[device]") run_test(test);
     }
     if (failures > 0) throw std::runtime_error(std::to_string(failures) + " checks failed");
-    if (info.type == gpu::DeviceType::kSoftware) {
-        time_standin(kTinyShape, 32);
-    } else {
-        for (const Qwen35Shape& shape : kReleasedShapes) time_standin(shape, 1);
+    const bool software = info.type == gpu::DeviceType::kSoftware;
+    for (const Standin& standin : software ? tiny_standins() : released_standins()) {
+        time_standin(standin, software ? 32 : 1);
     }
     std::puts("\ngpu-check passed");
 }

@@ -3,11 +3,11 @@
 
 #include "backends/cuda/tensor_cores.h"
 #include "backends/gpu/gpu_backend.h"
+#include "engine/self_check/streams.h"
 #include "tests/backends/plain_ops.h"
 #include "tests/backends/support.h"
 #include "tests/backends/wrapped_device.h"
 #include "tests/gpu_check/standin.h"
-#include "tests/gpu_check/streams.h"
 
 namespace reprise::test {
 namespace {
@@ -54,23 +54,19 @@ double cost_of_rounding(const Program& program, std::span<const Token> tokens, c
     const Logprobs rounded = plain_logprobs(program, tokens.first(kLength), 32);
     double squares = 0;
     for (int t = 0; t < kLength; ++t) {
-        for (int token = 0; token < kTinyShape.vocab; ++token)
-            squares += std::pow(rounded[t][token] - expected[t][token], 2);
+        for (int token = 0; token < kTinyVocab; ++token) squares += std::pow(rounded[t][token] - expected[t][token], 2);
     }
-    return std::sqrt(squares / (kLength * kTinyShape.vocab));
+    return std::sqrt(squares / (kLength * kTinyVocab));
 }
 
 }  // namespace
 
 TEST_CASE("whole models agree with their equations", "[.gpu]") {
-    ModelConfig transformer = qwen35_config(kTinyShape);
-    transformer.architecture = "qwen3";
-    transformer.layers = 2;
-    transformer.attention.head_size = 128;
     Random random(1);
     std::vector<Token> tokens(kLength + 1);
-    for (Token& token : tokens) token = pick(random, 0, kTinyShape.vocab - 1);
-    for (const ModelConfig& config : {qwen35_config(kTinyShape), transformer}) {
+    for (Token& token : tokens) token = pick(random, 0, kTinyVocab - 1);
+    for (const Standin& standin : tiny_standins()) {
+        const ModelConfig& config = standin.config;
         for (const WeightType type : {WeightType::kBF16, WeightType::kQ4_K}) {
             const Program program = make_standin(config, type);
             const Logprobs expected = plain_logprobs(program, std::span(tokens).first(kLength));

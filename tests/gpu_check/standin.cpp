@@ -1,75 +1,97 @@
 #include "tests/gpu_check/standin.h"
 
+#include <algorithm>
 #include <cmath>
-#include <map>
 
+#include "backends/weights/quant_layout.h"
 #include "engine/models/models.h"
-#include "tests/backends/support.h"
+#include "engine/self_check/random_weights.h"
 
 namespace reprise::test {
 namespace {
 
-// Matrices repeat this many rows, each from a place of its own, because quantising billions of weights takes minutes.
-constexpr int kDistinctRows = 509;
+constexpr int kQwenVocab = 248320;
 
-class RandomWeights final : public WeightTable {
-public:
-    explicit RandomWeights(WeightType type) : type_(type) {}
-
-    [[nodiscard]] bool has(const std::string& name) const override { return name != "output.weight"; }
-
-    [[nodiscard]] Matrix matrix(const std::string& name, int rows, int cols) const override {
-        const WeightType type = type_ == WeightType::kQ4_K && is_sensitive(name) ? WeightType::kQ6_K : type_;
-        Matrix& pool = pools_[{type, cols}];
-        if (pool.rows == 0) {
-            const auto spread = static_cast<float>(1 / std::sqrt(cols));
-            pool = matrix_of(type, kDistinctRows, cols, random_floats(random_, kDistinctRows * cols, 0, spread));
-        }
-        const int offset = pick(random_, 0, kDistinctRows - 1);
-        return {name, type, rows, cols, [pool, offset](int row, std::span<std::byte> out) {
-                    const size_t size = row_bytes(pool.type, pool.cols);
-                    for (size_t at = 0; at < out.size(); at += size) {
-                        pool.read_rows((offset + row++) % kDistinctRows, out.subspan(at, size));
-                    }
-                }};
-    }
-
-    [[nodiscard]] std::vector<float> vector(const std::string& name, int count) const override {
-        if (name.ends_with("ssm_a")) return random_floats(random_, count, -0.1F, 0.01F);
-        return random_floats(random_, count, name.ends_with("norm.weight") ? 1 : 0, 0.2F);
-    }
-
-private:
-    static bool is_sensitive(const std::string& name) {
-        if (!name.starts_with("blk.")) return true;
-        const bool part =
-            name.ends_with("attn_v.weight") || name.ends_with("attn_qkv.weight") || name.ends_with("ffn_down.weight");
-        return part && std::stoi(name.substr(4)) % 2 == 1;
-    }
-
-    WeightType type_;
-    mutable Random random_;
-    mutable std::map<std::pair<WeightType, int>, Matrix> pools_;
+struct Size {
+    int width;
+    int layers;
+    int ffn_width;
+    int vocab;
 };
 
-}  // namespace
+struct Heads {
+    int queries;
+    int keys;
+    int delta_keys;
+    int delta_values;
+};
 
-ModelConfig qwen35_config(const Qwen35Shape& shape) {
-    ModelConfig config{.architecture = "qwen35",
-                       .layers = shape.layers,
-                       .width = shape.width,
-                       .ffn_width = shape.ffn_width,
-                       .vocab = shape.vocab,
-                       .norm_epsilon = 1e-6F,
-                       .attention = {shape.heads, shape.kv_heads, 256},
-                       .delta = {shape.delta_key_heads, shape.delta_value_heads, 128, 128, 4, HeadOrder::kTiled}};
+ModelConfig config_of(const std::string& architecture, Size size) {
+    return {.architecture = architecture,
+            .layers = size.layers,
+            .width = size.width,
+            .ffn_width = size.ffn_width,
+            .vocab = size.vocab,
+            .norm_epsilon = 1e-6F};
+}
+
+ModelConfig qwen35(Size size, Heads heads, ExpertShape experts = {}) {
+    ModelConfig config = config_of(experts.count > 0 ? "qwen35moe" : "qwen35", size);
+    config.attention = {heads.queries, heads.keys, 256};
+    config.delta = {heads.delta_keys, heads.delta_values, 128, 128, 4, HeadOrder::kTiled};
+    config.experts = experts;
     for (int i = 0; i < 32; ++i) config.attention.rope_frequencies.push_back(std::pow(1e7F, -i / 32.0F));
-    for (int layer = 0; layer < shape.layers; ++layer) config.recurrent_layers.push_back(layer % 4 != 3);
+    for (int layer = 0; layer < size.layers; ++layer) config.recurrent_layers.push_back(layer % 4 != 3);
     return config;
 }
 
+ModelConfig rwkv7(Size size, int decay_rank, int residual_rank, int gate_rank) {
+    ModelConfig config = config_of("rwkv7", size);
+    config.rwkv = {64, 64e-5F, decay_rank, decay_rank, residual_rank, gate_rank};
+    return config;
+}
+
+// As in llama.cpp's files.
+WeightType type_for(const std::string& name, WeightType usual) {
+    const auto is = [&](std::initializer_list<const char*> kinds) {
+        return std::ranges::any_of(kinds,
+                                   [&](const char* kind) { return name.ends_with(kind + std::string(".weight")); });
+    };
+    if (!is_quantized(usual)) return usual;
+    if (is({"ffn_gate_inp", "ffn_gate_inp_shexp"})) return WeightType::kF32;
+    if (is({"_w1", "_w2", "_a1", "_a2", "_v1", "_v2", "_g1", "_g2"})) return WeightType::kF16;
+    const bool sensitive = !name.starts_with("blk.") || (is({"attn_v", "attn_qkv", "ffn_down", "ffn_down_exps"}) &&
+                                                         std::stoi(name.substr(4)) % 2 == 1);
+    return usual == WeightType::kQ4_K && sensitive ? WeightType::kQ6_K : usual;
+}
+
+}  // namespace
+
+std::vector<Standin> tiny_standins() {
+    const Heads heads{4, 1, 1, 2};
+    ModelConfig transformer = qwen35({256, 2, 512, kTinyVocab}, heads);
+    transformer.architecture = "qwen3";
+    transformer.attention.head_size = 128;
+    // Every expert is used, since rounding could tip a close choice, which no bound allows for.
+    return {{"tiny Qwen3.5", qwen35({256, 4, 512, kTinyVocab}, heads)},
+            {"tiny Qwen3", transformer},
+            {"tiny Qwen3.5 MoE", qwen35({256, 2, 256, kTinyVocab}, heads, {4, 4, 256})},
+            {"tiny RWKV-7", rwkv7({256, 2, 1024, kTinyVocab}, 32, 32, 64), WeightType::kQ8_0},
+            {"tiny RWKV-4", config_of("rwkv4", {256, 2, 1024, kTinyVocab}), WeightType::kQ8_0}};
+}
+
+std::vector<Standin> released_standins() {
+    return {{"Qwen3.5 0.8B", qwen35({1024, 24, 3584, kQwenVocab}, {8, 2, 16, 16})},
+            {"Qwen3.5 4B", qwen35({2560, 32, 9216, kQwenVocab}, {16, 4, 16, 32})},
+            {"Qwen3.5 27B", qwen35({5120, 64, 17408, kQwenVocab}, {24, 4, 16, 48})},
+            {"Qwen3.5 35B-A3B", qwen35({2048, 40, 512, kQwenVocab}, {16, 2, 16, 32}, {256, 8, 512})},
+            {"RWKV-7 0.4B", rwkv7({1024, 24, 4096, 65536}, 64, 32, 128), WeightType::kQ8_0},
+            {"RWKV-7 2.9B", rwkv7({2560, 32, 10240, 65536}, 96, 64, 320), WeightType::kQ8_0},
+            {"RWKV-4 430M", config_of("rwkv4", {1024, 24, 4096, 50277}), WeightType::kQ8_0}};
+}
+
 Program make_standin(const ModelConfig& config, WeightType type) {
-    return record_model(config, RandomWeights(type), false);
+    return record_model(config, RandomWeights([=](const std::string& name) { return type_for(name, type); }), false);
 }
 
 }  // namespace reprise::test

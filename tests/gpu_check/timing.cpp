@@ -8,10 +8,10 @@
 #include <thread>
 
 #include "backends/gpu/gpu_backend.h"
+#include "engine/self_check/streams.h"
 #include "tests/backends/devices.h"
 #include "tests/backends/support.h"
 #include "tests/backends/wrapped_device.h"
-#include "tests/gpu_check/streams.h"
 
 namespace reprise::test {
 namespace {
@@ -88,15 +88,15 @@ private:
 
 }  // namespace
 
-void time_standin(const Qwen35Shape& shape, int scale) {
+void time_standin(const Standin& standin, int scale) {
     const int prompt = 2048 / scale;
     const int steps = 64 / scale;
-    const Program program = make_standin(qwen35_config(shape), WeightType::kQ4_K);
+    const Program program = make_standin(standin.config, standin.type);
     const auto device = std::make_shared<Profiler>();
     const size_t fixed = gpu_backend_bytes(program, device->info());
     const size_t each =
         program.sizes.state + 3 * program.sizes.record + (prompt / kPageTokens + 1) * program.sizes.page;
-    std::printf("\nQwen3.5 %s, Q4_K_M\n", shape.name);
+    std::printf("\n%s, %s\n", standin.name.c_str(), std::string(info_of(standin.type).name).c_str());
     if (fixed + each > device->info().free_memory) {
         std::puts("  does not fit");
         return;
@@ -106,7 +106,7 @@ void time_standin(const Qwen35Shape& shape, int scale) {
     const int most = static_cast<int>(std::min<size_t>(128 / scale, (device->info().free_memory - fixed) / each));
     Streams streams(*backend, most, prompt);
     Random random;
-    for (int i = 0; i < prompt; ++i) streams.tokens.push_back(pick(random, 0, shape.vocab - 1));
+    for (int i = 0; i < prompt; ++i) streams.tokens.push_back(pick(random, 0, standin.config.vocab - 1));
     streams.sampling = {.temperature = 0.7F, .top_k = 20, .top_p = 0.8F};
 
     const int chunk = std::min(prompt, backend->traits().max_rows);

@@ -4,7 +4,7 @@
 
 namespace reprise::test {
 
-// Prints the speed of a Q4_K_M stand-in on the test device, and where the time goes. `scale` divides the work.
-void time_standin(const Qwen35Shape& shape, int scale);
+// Prints the speed of a stand-in on the test device, and where the time goes. `scale` divides the work.
+void time_standin(const Standin& standin, int scale);
 
 }  // namespace reprise::test

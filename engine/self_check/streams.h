@@ -7,7 +7,7 @@
 
 #include "backends/backend.h"
 
-namespace reprise::test {
+namespace reprise {
 
 // Takes copies of one text through a new backend in step, and folds their logs as the engine does.
 class Streams {
@@ -69,4 +69,4 @@ private:
     int logged_ = 0;
 };
 
-}  // namespace reprise::test
+}  // namespace reprise

@@ -1,0 +1,48 @@
+#include "engine/self_check/random_weights.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "backends/weights/quantize.h"
+
+namespace reprise {
+namespace {
+
+// Matrices repeat this many rows, each from a place of its own, because quantising billions of weights takes minutes.
+constexpr size_t kDistinctRows = 509;
+
+}  // namespace
+
+Matrix RandomWeights::matrix(const std::string& name, int rows, int cols) const {
+    WeightType type = choose_type_(name);
+    if (!can_quantize_to(type)) type = WeightType::kQ4_0;
+    if (cols % info_of(type).block_values != 0) type = WeightType::kF16;
+    const size_t size = row_bytes(type, cols);
+    auto& pool = pools_[{type, cols}];
+    if (!pool) {
+        pool = std::make_shared<std::vector<std::byte>>(kDistinctRows * size);
+        quantize(type, normal(kDistinctRows * cols, 0, 1 / std::sqrt(static_cast<float>(cols))), *pool);
+    }
+    const size_t offset = random_() % kDistinctRows;
+    return {name, type, rows, cols, [pool, offset, size](int row, std::span<std::byte> out) {
+                for (size_t at = 0; at < out.size(); at += size) {
+                    std::copy_n(&(*pool)[(offset + row++) % kDistinctRows * size], size, &out[at]);
+                }
+            }};
+}
+
+std::vector<float> RandomWeights::vector(const std::string& name, int count) const {
+    if (name.ends_with("ssm_a") || name.ends_with("time_mix_decay.weight")) return normal(count, -0.1F, 0.01F);
+    if (name.find("_lerp") != std::string::npos) return normal(count, 0.5F, 0.2F);
+    const bool is_norm = name.find("norm") != std::string::npos || name.find("_ln.") != std::string::npos;
+    return normal(count, is_norm && name.ends_with(".weight") ? 1 : 0, 0.2F);
+}
+
+std::vector<float> RandomWeights::normal(size_t count, float mean, float spread) const {
+    std::vector<float> values(count);
+    std::normal_distribution distribution(mean, spread);
+    for (float& value : values) value = distribution(random_);
+    return values;
+}
+
+}  // namespace reprise

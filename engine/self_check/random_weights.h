@@ -1,0 +1,31 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <random>
+
+#include "engine/files/model_file.h"
+
+namespace reprise {
+
+// Whatever tensors a model asks for, with values that keep its numbers in a healthy range. They are the same each time.
+class RandomWeights final : public WeightTable {
+public:
+    // Gives the type for a matrix's name. Q4_0 stands in for one that cannot be made, and F16 if rows are too short.
+    using TypeChooser = std::function<WeightType(const std::string& name)>;
+
+    explicit RandomWeights(TypeChooser choose_type) : choose_type_(std::move(choose_type)) {}
+
+    [[nodiscard]] bool has(const std::string& name) const override { return name != "output.weight"; }
+    [[nodiscard]] Matrix matrix(const std::string& name, int rows, int cols) const override;
+    [[nodiscard]] std::vector<float> vector(const std::string& name, int count) const override;
+
+private:
+    [[nodiscard]] std::vector<float> normal(size_t count, float mean, float spread) const;
+
+    TypeChooser choose_type_;
+    mutable std::mt19937 random_;
+    mutable std::map<std::pair<WeightType, int>, std::shared_ptr<std::vector<std::byte>>> pools_;  // by type and cols
+};
+
+}  // namespace reprise

@@ -1,0 +1,97 @@
+#include "engine/self_check/self_check.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numeric>
+#include <set>
+#include <stdexcept>
+#include <utility>
+
+#include "backends/cpu/cpu_backend.h"
+#include "engine/models/models.h"
+#include "engine/self_check/random_weights.h"
+#include "engine/self_check/streams.h"
+
+namespace reprise {
+namespace {
+
+constexpr int kSize = 256;  // of the vocabulary and of every width: one block of the largest type
+
+// Each takes kernels of its own.
+struct Stage {
+    const char* name;
+    int steps;
+    int rows;
+};
+constexpr std::array kStages{Stage{"a prompt", 1, 80}, Stage{"a few tokens", 6, 4}, Stage{"single tokens", 24, 1}};
+constexpr int kTokens = 128;
+
+// For the median difference in log-probability, which a tie between two experts does not move. The two devices round
+// the inputs of quantised weights differently, which on lavapipe costs up to 0.04.
+constexpr float kTolerance = 0.1F;
+
+// Heads keep their sizes, and how many share their keys.
+ModelConfig miniature_of(ModelConfig config) {
+    config.layers = std::min(config.layers, 2);
+    config.recurrent_layers = {config.delta.key_heads > 0, false};
+    config.width = config.ffn_width = config.vocab = kSize;
+    if (AttentionShape& shape = config.attention; shape.kv_heads > 0) shape.heads /= std::exchange(shape.kv_heads, 1);
+    if (DeltaShape& shape = config.delta; shape.key_heads > 0) shape.value_heads /= std::exchange(shape.key_heads, 1);
+    if (config.experts.count > 0) config.experts = {8, 4, kSize};
+    if (config.rwkv.head_size > 0) config.width = static_cast<int>(std::lcm(kSize, config.rwkv.head_size));
+    return config;
+}
+
+// Of each token of one text, stage by stage.
+std::vector<float> logprobs_on(Backend& backend) {
+    Streams streams(backend, 1, kTokens);
+    for (int i = 0; i <= kTokens; ++i) streams.tokens.push_back(i * 101 % kSize);
+    streams.prompt_length = kTokens + 1;
+    streams.sampling.logprobs = true;
+    std::vector<float> logprobs;
+    for (const Stage& stage : kStages) {
+        for (int step = 0; step < stage.steps; ++step) {
+            const std::vector<SequenceResult> results = streams.step(1, stage.rows, stage.rows);
+            for (int row = 0; row < stage.rows; ++row) logprobs.push_back(results[0].choices.at(row).logprob);
+        }
+    }
+    return logprobs;
+}
+
+}  // namespace
+
+void check_against_cpu(const ModelConfig& config, std::span<const Matrix> matrices,
+                       const std::shared_ptr<gpu::Device>& device, const GpuOptions& options) {
+    std::set<WeightType> types;
+    for (const Matrix& matrix : matrices) types.insert(matrix.type);
+    const RandomWeights weights([&types, next = size_t{0}](const std::string& /*name*/) mutable {
+        return *std::next(types.begin(), static_cast<int>(next++ % types.size()));
+    });
+    const Program program = record_model(miniature_of(config), weights, false);
+    const std::vector<float> expected = logprobs_on(*make_cpu_backend(program, 1));
+
+    const std::string failed = device->info().name + " failed its self-check: ";
+    const std::unique_ptr<Backend> backend = make_gpu_backend(program, device, options);
+    std::vector<float> errors;
+    try {
+        errors = logprobs_on(*backend);
+    } catch (const std::runtime_error& error) {
+        throw std::runtime_error(failed + error.what());
+    }
+    std::ranges::transform(errors, expected, errors.begin(),
+                           [](float a, float b) { return std::isnan(a) ? INFINITY : std::abs(a - b); });
+    std::span<float> rest = errors;
+    for (const Stage& stage : kStages) {
+        const std::span<float> own = rest.first(size_t{1} * stage.steps * stage.rows);
+        rest = rest.subspan(own.size());
+        std::ranges::sort(own);
+        const float median = own[own.size() / 2];
+        if (median > kTolerance) {
+            throw std::runtime_error(failed + "its log-probabilities for " + stage.name + " are " +
+                                     std::to_string(median) + " from the CPU's; try another driver");
+        }
+    }
+}
+
+}  // namespace reprise

@@ -1,0 +1,174 @@
+// What the step suite does not reach on a GPU: each path of the matmuls, and launches that run side by side.
+#include <set>
+
+#include "backends/cuda/tensor_cores.h"
+#include "backends/gpu/gpu_backend.h"
+#include "tests/backends/plain_ops.h"
+#include "tests/backends/reader.h"
+#include "tests/backends/wrapped_device.h"
+
+namespace reprise::test {
+namespace {
+
+using namespace gpu;
+
+constexpr int kWidth = 96;
+
+// Notes what is recorded, and can turn round each run of launches that may overlap.
+class Watcher final : public WrappedDevice {
+public:
+    [[nodiscard]] const MatrixUnits* matrix_units() const override { return units; }
+
+    std::unique_ptr<Recording> record(std::span<const Launch> all) override {
+        std::vector<Launch> launches;
+        size_t stage_start = 0;
+        for (const Launch& launch : all) {
+            kernels.insert(launch.kernel);
+            if (!launch.overlaps) stage_start = launches.size();
+            const size_t at = reverses ? stage_start : launches.size();
+            launches.insert(launches.begin() + static_cast<int>(at), launch)->overlaps = false;
+        }
+        if (all[0].kernel == "embed") model_stages = std::ranges::count(all, false, &Launch::overlaps);
+        return WrappedDevice::record(launches);
+    }
+
+    const MatrixUnits* units = nullptr;
+    bool reverses = false;
+    std::set<std::string_view> kernels;
+    size_t model_stages = 0;
+};
+
+Reader read_in_steps(const Program& program, const std::shared_ptr<Watcher>& device, const std::vector<int>& steps) {
+    Random random(1);
+    Reader reader{0, random_tokens(random)};
+    const auto backend = with_pools(make_gpu_backend(program, device, {}));
+    for (const int rows : steps) reader.advance(*backend, rows);
+    return reader;
+}
+
+// The shared kernels are compared with a twin that rounds inputs as they do.
+double error_of(const Program& program, const std::shared_ptr<Watcher>& device, const std::vector<int>& steps) {
+    const Reader reader = read_in_steps(program, device, steps);
+    const auto tokens = std::span(reader.tokens).first(reader.position);
+    return worst_error(reader, plain_logprobs(program, tokens, device->units == nullptr ? 32 : 1));
+}
+
+Matrix normal_matrix(Random& random, WeightType type, int rows, int cols) {
+    return matrix_of(type, rows, cols, random_floats(random, rows * cols, 0, 1 / std::sqrt(cols)));
+}
+
+// Matrix 0 is the embedding and the head, and value 0 goes from one to the other.
+Program with_table(Random& random) {
+    return {.matrices = {normal_matrix(random, WeightType::kF32, kVocab, kWidth)},
+            .value_widths = {kWidth},
+            .ops = {EmbedOp{0, 0}}};
+}
+
+// Scores come from a table, so that no rounding changes the choices. Many of them tie, and expert 0 is in most demand.
+Program with_experts(int experts, int used, WeightType gate, WeightType others) {
+    constexpr int kInner = 160;
+    Random random(experts);
+    Program program = with_table(random);
+    std::vector<float> scores = random_floats(random, kVocab * experts, 0, 1.5F);
+    for (size_t i = 0; i < scores.size(); ++i) scores[i] = std::round(scores[i] + (i % experts == 0 ? 2.0F : 0.0F));
+    program.matrices.insert(program.matrices.end(), {matrix_of(WeightType::kF32, kVocab, experts, scores),
+                                                     normal_matrix(random, gate, experts * kInner, kWidth),
+                                                     normal_matrix(random, others, experts * kInner, kWidth),
+                                                     normal_matrix(random, others, experts * kWidth, kInner)});
+    program.value_widths.push_back(experts);
+    program.ops.emplace_back(EmbedOp{1, 1});
+    program.ops.emplace_back(ExpertsOp{0, {random_floats(random, kWidth, 1, 0.2F), 1e-6F}, 1, used, 2, 3, 4, 0});
+    return program;
+}
+
+// Three products of the embedding are added to one another.
+Program with_activations(WeightType type) {
+    Random random(2);
+    Program program = with_table(random);
+    program.value_widths.push_back(kWidth);
+    program.hidden = 1;
+    for (const Activation activation : {Activation::kTanh, Activation::kSigmoid, Activation::kSquaredRelu}) {
+        const auto matrix = static_cast<MatrixId>(program.matrices.size());
+        program.matrices.push_back(normal_matrix(random, type, kWidth, kWidth));
+        const RmsNorm norm{std::vector<float>(kWidth, 1), 1e-6F};
+        program.ops.emplace_back(MatmulOp{0, norm, {{matrix, {}, 1, activation}}, matrix > 1});
+    }
+    return program;
+}
+
+// One input that rounds to the other neighbour moves a log-probability by about this much.
+constexpr double kOneCode = 2e-3;
+// Operands of 16 bits.
+constexpr double kHalves = 1e-2;
+
+void check_units(const MatrixUnits& units, const std::set<std::string_view>& expected) {
+    const auto device = std::make_shared<Watcher>();
+    device->units = &units;
+    for (const WeightType type : {WeightType::kQ5_0, WeightType::kBF16}) {
+        CAPTURE(info_of(type).name);
+        CHECK(error_of(with_activations(type), device, {32}) < kHalves);
+        CHECK(error_of(with_experts(16, 4, type, type), device, {32, 96}) < kHalves);
+    }
+    CHECK(std::ranges::includes(device->kernels, expected));
+}
+
+}  // namespace
+
+TEST_CASE("quantised experts and activations agree with their plain twins", "[.gpu]") {
+    const auto device = std::make_shared<Watcher>();
+    const std::vector<int> steps{1, 1, 3, 40};
+    CHECK(error_of(with_activations(WeightType::kQ8_0), device, steps) < kOneCode);
+    CHECK(error_of(with_experts(16, 3, WeightType::kQ4_0, WeightType::kQ4_0), device, steps) < kOneCode);
+    CHECK(error_of(with_experts(272, 16, WeightType::kF16, WeightType::kQ8_0), device, steps) < kOneCode);
+}
+
+TEST_CASE("experts and activations agree with their plain twins on tensor cores", "[.gpu]") {
+    check_units(cuda::TensorCores(), {"tensor_experts_16", "tensor_experts_64", "tensor_experts_floats"});
+}
+
+TEST_CASE("experts and activations agree with their plain twins on cooperative matrices", "[.gpu]") {
+    const MatrixUnits* units = gpu_device()->matrix_units();
+    if (units == nullptr || gpu_device()->info().api != "vulkan") SKIP("the device has no cooperative matrices");
+    check_units(*units, {"cooperative_experts", "cooperative_matmul"});
+}
+
+TEST_CASE("a draft head that has the model's experts guesses right", "[.gpu]") {
+    Program program = with_experts(16, 3, WeightType::kQ8_0, WeightType::kQ8_0);
+    program.draft = DraftHead{program.ops, 0, {}};
+    const auto backend = with_pools(make_gpu_backend(program, gpu_device(), {.exact = true}));
+    const std::array<Token, 2> tokens{5, 9};
+    const SamplingParams greedy{.temperature = 0};
+    std::vector<SequenceStep> steps;
+    for (const int drafts : {4, 2}) {
+        steps.push_back({.tokens = std::span(tokens).subspan(steps.size(), 1),
+                         .prompt_length = 1,
+                         .rows = 1 + drafts,
+                         .head_drafts = drafts,
+                         .outputs = 1 + drafts,
+                         .sampling = &greedy});
+    }
+    std::vector<SequenceResult> results(steps.size());
+    backend->run({{}, steps}, results);
+    CHECK((results[0].choices.size() == 5 && results[1].choices.size() == 3));
+}
+
+TEST_CASE("launches that overlap give the same bits in either order", "[.gpu]") {
+    for (const Layers layers : kEveryLayers) {
+        CAPTURE(static_cast<int>(layers));
+        const Program program = RandomProgram(0, true, layers).program;
+        const auto device = std::make_shared<Watcher>();
+        const Reader forwards = read_in_steps(program, device, {5, 1, 1, 9});
+        device->reverses = true;
+        CHECK((read_in_steps(program, device, {5, 1, 1, 9}).choices == forwards.choices));
+    }
+}
+
+TEST_CASE("RWKV's independent products wait for nothing but their inputs", "[.gpu]") {
+    const auto device = std::make_shared<Watcher>();
+    read_in_steps(RandomProgram(0, true, Layers::kRwkv).program, device, {1});
+    // The embedding; in RWKV-7, the blends, 7 products, 4 more, the recurrence and the output; in RWKV-4, the blends,
+    // 3 products, the recurrence and 3 ops in turn; and 5 launches that end every such program.
+    CHECK(device->model_stages == 1 + 5 + 6 + 5);
+}
+
+}  // namespace reprise::test

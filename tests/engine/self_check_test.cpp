@@ -1,0 +1,48 @@
+#include "engine/self_check/self_check.h"
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <map>
+#include <set>
+
+#include "tests/backends/wrapped_device.h"
+#include "tests/gpu_check/standin.h"
+
+namespace reprise::test {
+namespace {
+
+// A driver on which one kernel does nothing.
+class BrokenDevice final : public WrappedDevice {
+public:
+    explicit BrokenDevice(std::string_view kernel) : kernel_(kernel) {}
+
+    std::unique_ptr<gpu::Recording> record(std::span<const gpu::Launch> all) override {
+        std::vector<gpu::Launch> launches(all.begin(), all.end());
+        std::erase_if(launches, [&](const gpu::Launch& launch) { return launch.kernel == kernel_; });
+        for (gpu::Launch& launch : launches) launch.overlaps = false;
+        return WrappedDevice::record(launches);
+    }
+
+private:
+    std::string_view kernel_;
+};
+
+}  // namespace
+
+TEST_CASE("the self-check passes a sound device, and fails one with a broken kernel", "[.gpu]") {
+    const std::map<std::string, std::string_view> breaks{
+        {"qwen35", "delta_rule"}, {"qwen35moe", "experts_one"}, {"rwkv7", "wkv7_64"}, {"rwkv4", "wkv4"}};
+    std::set<std::string> seen;
+    for (const Standin& standin : released_standins()) {
+        if (!seen.insert(standin.config.architecture).second) continue;
+        CAPTURE(standin.name);
+        const std::vector<Matrix> matrices{
+            {.type = standin.type}, {.type = WeightType::kQ6_K}, {.type = WeightType::kF16}};
+        check_against_cpu(standin.config, matrices, gpu_device(), {});
+        const auto broken = std::make_shared<BrokenDevice>(breaks.at(standin.config.architecture));
+        CHECK_THROWS_WITH(check_against_cpu(standin.config, matrices, broken, {}),
+                          Catch::Matchers::ContainsSubstring("failed its self-check"));
+    }
+}
+
+}  // namespace reprise::test
