@@ -8,6 +8,7 @@
 
 #include "engine/bell.h"
 #include "server/api_error.h"
+#include "server/chat/overlong.h"
 
 namespace reprise {
 namespace {
@@ -47,6 +48,14 @@ uint64_t random_seed() {
 
 }  // namespace
 
+std::string read_chosen_template(const std::string& path) try {
+    std::string source = template_for({}, read_template_file(path));
+    const ChatTemplate parsed(source, {}, {});
+    return source;
+} catch (const TemplateError& error) {
+    throw std::runtime_error("--chat-template " + path + ": " + error.what());
+}
+
 ServedModel::ServedModel(const Config& config, ModelFile file, ReplyOptions defaults, const EngineHooks& hooks)
     : name_(config.alias.empty() ? model_name(config.model) : config.alias),
       vocab_(file.config.vocab),
@@ -61,11 +70,9 @@ void ServedModel::load_template(const Config& config, const std::string& archite
     const bool chosen = !config.chat_template.empty();
     std::string& source = chat_.chat_template;
     try {
-        source =
-            chosen ? template_for({}, read_template_file(config.chat_template)) : template_for(architecture, source);
+        source = chosen ? read_chosen_template(config.chat_template) : template_for(architecture, source);
         if (chosen || !source.empty()) chat_format_.emplace(source, chat_.bos_text, chat_.eos_text);
     } catch (const TemplateError& error) {
-        if (chosen) throw std::runtime_error("--chat-template " + config.chat_template + ": " + error.what());
         why_no_chat_ = std::string("This model's chat template cannot be parsed (") + error.what() + ")";
     }
 }
@@ -86,6 +93,7 @@ ServedModel::Inputs ServedModel::prepare(Prompt prompt, const ReplyOptions& opti
             throw ApiError(Status::kBadRequest,
                            why_no_chat_ + ". Use /v1/completions, or start the server with --chat-template.", field);
         }
+        refuse_overlong(std::get<Conversation>(prompt), tokenizer_, most_tokens);
         PreparedPrompt chat =
             chat_format_->prepare(std::get<Conversation>(std::move(prompt)), options, tokenizer_, most_tokens);
         inputs.prompts.push_back(std::move(chat.prompt));

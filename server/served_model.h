@@ -23,6 +23,9 @@ namespace reprise {
 using RawPrompt = std::variant<std::string, std::vector<Token>>;
 using Prompt = std::variant<Conversation, std::vector<RawPrompt>>;
 
+// The text of the file that --chat-template names. Throws one line if it cannot be read or parsed.
+std::string read_chosen_template(const std::string& path);
+
 // A model with all that it takes to answer a prompt. Safe to use from many threads.
 class ServedModel {
 public:

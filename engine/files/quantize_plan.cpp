@@ -62,6 +62,10 @@ std::vector<std::string> sensitive_matrices(int layers, bool tied) {
 
 }  // namespace
 
+void check_quantization(const std::string& name) {
+    find_recipe(name);
+}
+
 void plan_quantization(const std::string& name, const ModelConfig& config, TensorMap& tensors) {
     const Recipe recipe = find_recipe(name);
     const auto plan = [](StoredTensor& tensor, WeightType type) {

@@ -6,7 +6,10 @@
 
 namespace reprise {
 
-// Marks each matrix for conversion as `--quantize <name>` asks. Throws for an unknown name, listing the known ones.
+// Throws for an unknown name, listing the known ones.
+void check_quantization(const std::string& name);
+
+// Marks each matrix for conversion as `--quantize <name>` asks.
 void plan_quantization(const std::string& name, const ModelConfig& config, TensorMap& tensors);
 
 }  // namespace reprise

@@ -14,6 +14,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
+std::set<std::string> names_in(const Listing& files) {
+    std::set<std::string> names;
+    for (const auto& [name, _] : files) names.insert(name);
+    return names;
+}
+
 // Calls `need` for each file of the model among `names`, and returns the model's path.
 template <class Need>
 fs::path gather(const fs::path& snapshot, const std::set<std::string>& names, const std::string& quant, Need need) {
@@ -54,10 +60,13 @@ std::optional<fs::path> Repository::find_cached() const {
     return std::nullopt;
 }
 
-fs::path Repository::download_newest() const {
+fs::path Repository::download_newest(bool to_quantize) const {
     std::string url = fmt::format("{}/api/models/{}/revision/main", settings_.endpoint, name_);
     const std::string commit = ask(url)["sha"].text();
     if (!is_hash(commit)) fail("the hub names the invalid commit '{}'", commit);
+    if (to_quantize && !select_files(names_in(listing(commit)), quant_).is_folder) {
+        fail("--quantize is for safetensors folders, and this is a GGUF file");
+    }
     fs::path path = complete_snapshot(commit);
     cache_.set_main(commit);
     return path;
@@ -73,9 +82,7 @@ std::optional<fs::path> Repository::usable_snapshot(const std::string& commit) c
 
 fs::path Repository::complete_snapshot(const std::string& commit) const {
     const Listing files = listing(commit);
-    std::set<std::string> names;
-    for (const auto& [name, _] : files) names.insert(name);
-    return gather(cache_.snapshot(commit), names, quant_, [&](const std::string& name) {
+    return gather(cache_.snapshot(commit), names_in(files), quant_, [&](const std::string& name) {
         const HubFile& file = files.at(name);
         if (is_complete(cache_.snapshot(commit) / name, file)) return;
         require_network();

@@ -16,8 +16,8 @@ public:
 
     // The model's path if the cache has it. Uses the network only to complete what another program left there.
     [[nodiscard]] std::optional<std::filesystem::path> find_cached() const;
-    // Brings the newest revision into the cache, and returns its path.
-    [[nodiscard]] std::filesystem::path download_newest() const;
+    // Brings the newest revision into the cache, and returns its path. `to_quantize` refuses a GGUF file.
+    [[nodiscard]] std::filesystem::path download_newest(bool to_quantize = false) const;
 
 private:
     [[nodiscard]] std::optional<std::filesystem::path> usable_snapshot(const std::string& commit) const;

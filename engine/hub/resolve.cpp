@@ -4,6 +4,7 @@
 #include <cctype>
 
 #include "engine/files/errors.h"
+#include "engine/files/quantize_plan.h"
 #include "engine/hub/repository.h"
 
 namespace reprise {
@@ -18,7 +19,7 @@ bool is_hub_word(std::string_view word) {
            !word.starts_with('-') && word.find("--") == std::string::npos && word.find("..") == std::string::npos;
 }
 
-fs::path find_on_hub(const std::string& model, bool update) {
+fs::path find_on_hub(const std::string& model, bool update, bool to_quantize) {
     const size_t colon = model.find(':');
     const std::string name = model.substr(0, colon);
     const std::string quant = colon == std::string::npos ? "" : model.substr(colon + 1);
@@ -33,12 +34,12 @@ fs::path find_on_hub(const std::string& model, bool update) {
     if (quant.empty() && (name.ends_with(".gguf") || fs::is_directory(name.substr(0, slash)))) {
         fail("no such file or folder (if it is a model on the hub, run 'reprise pull {}' first)", model);
     }
-    return repository.download_newest();
+    return repository.download_newest(to_quantize);
 }
 
-fs::path find_model(const std::string& model, bool update) {
+fs::path find_model(const std::string& model, bool update, bool to_quantize) {
     try {
-        return fs::exists(model) ? fs::path(model) : find_on_hub(model, update);
+        return fs::exists(model) ? fs::path(model) : find_on_hub(model, update, to_quantize);
     } catch (const std::exception& error) {
         fail("{}: {}", model, error.what());
     }
@@ -46,12 +47,13 @@ fs::path find_model(const std::string& model, bool update) {
 
 }  // namespace
 
-std::filesystem::path resolve_model(const std::string& model) {
-    return find_model(model, false);
+std::filesystem::path resolve_model(const std::string& model, const std::string& quantize) {
+    if (!quantize.empty()) check_quantization(quantize);
+    return find_model(model, false, !quantize.empty());
 }
 
 std::filesystem::path update_model(const std::string& model) {
-    return find_model(model, true);
+    return find_model(model, true, false);
 }
 
 }  // namespace reprise

@@ -79,7 +79,7 @@ void bench(Config config) {
     config.slots = config.queue = std::ranges::max(config.bench_streams);
     config.cache_ram = 0;
     config.draft = "off";
-    Bench bench(config, open_model_file(resolve_model(config.model), config.quantize));
+    Bench bench(config, open_model_file(resolve_model(config.model, config.quantize), config.quantize));
     const int longest = std::max(std::ranges::max(config.bench_prompts), config.bench_tokens);
     if (longest >= bench.context()) {
         throw std::runtime_error("--prompts and --tokens must be below the context, " +

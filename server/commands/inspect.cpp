@@ -88,7 +88,7 @@ void print_chat(const ModelFile& model) {
 }  // namespace
 
 void inspect(const std::string& model, const std::string& quantize) {
-    const std::filesystem::path path = resolve_model(model);
+    const std::filesystem::path path = resolve_model(model, quantize);
     const ModelFile file = open_model_file(path, quantize);
     print_row("path", "{}", path.string());
     print_dimensions(file.config);

@@ -14,7 +14,6 @@
 #include <memory>
 #include <utility>
 
-#include "engine/files/quantize_plan.h"
 #include "engine/hub/resolve.h"
 #include "server/api/openai.h"
 #include "server/api/request_options.h"
@@ -68,7 +67,8 @@ ReplyOptions request_defaults(const Config& config, const SamplingParams& sampli
 std::unique_ptr<ServedModel> load(const Config& config, const EngineHooks& hooks) {
     // What can be checked without the model is checked before a download of gigabytes.
     request_defaults(config, {}, std::numeric_limits<int>::max());
-    ModelFile file = open_model_file(resolve_model(config.model), config.quantize);
+    if (!config.chat_template.empty()) read_chosen_template(config.chat_template);
+    ModelFile file = open_model_file(resolve_model(config.model, config.quantize), config.quantize);
     ReplyOptions defaults = request_defaults(config, file.chat.sampling, file.config.vocab);
     return std::make_unique<ServedModel>(config, std::move(file), std::move(defaults), hooks);
 }

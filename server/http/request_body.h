@@ -1,5 +1,7 @@
 #pragma once
 
+#include <malloc.h>
+
 #include <atomic>
 #include <cstddef>
 #include <string>
@@ -25,13 +27,17 @@ public:
     }
 
     void release() {
-        all_bytes_ -= text_.size();
+        const size_t size = text_.size();
         std::string().swap(text_);
+        all_bytes_ -= size;
+        // What was parsed from it is many small blocks, which glibc would keep for this thread.
+        if (size > kLarge) malloc_trim(0);
     }
 
     [[nodiscard]] std::string_view text() const { return text_; }
 
 private:
+    static constexpr size_t kLarge = size_t{1} << 20;
     static constexpr size_t kMostTogether = size_t{128} << 20;
 
     std::atomic<size_t>& all_bytes_;

@@ -173,6 +173,20 @@ def test_two_processes_share_one_download(hub):
     assert len(hub.large_requests()) == 1
 
 
+def test_bad_options_are_reported_before_a_download(hub, tmp_path):
+    (tmp_path / "broken.jinja").write_text("{% if %}")
+    (tmp_path / "typo.toml").write_text("[defaults]\ntemprature = 0.5\n")
+    for flags, cause in [
+        (["--quantize", "Q9"], "Q8_0"),
+        (["--quantize", "Q8_0"], "GGUF"),
+        (["--chat-template", tmp_path / "absent.jinja"], "absent.jinja"),
+        (["--chat-template", tmp_path / "broken.jinja"], "line 1"),
+        (["--config", tmp_path / "typo.toml"], "temprature"),
+    ]:
+        assert cause in refusal("serve", REPO, "--port", 0, *flags, env=hub.env)
+    assert hub.large_requests() == []
+
+
 @pytest.mark.parametrize("source", ["variable", "file"])
 def test_the_token_goes_only_to_the_hub(hub, source):
     hub.token = "hf_example"
