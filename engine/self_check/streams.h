@@ -33,7 +33,7 @@ public:
         std::vector<SequenceStep> steps(streams);
         for (int i = 0; i < streams; ++i) {
             saves[i] = {position_ + rows, i};
-            steps[i] = {.tokens = tokens,
+            steps[i] = {.tokens = std::span(tokens).subspan(i * stagger),
                         .prompt_length = prompt_length,
                         .position = position_,
                         .rows = rows,
@@ -56,6 +56,7 @@ public:
     }
 
     std::vector<Token> tokens;
+    size_t stagger = 0;  // each stream starts this much further into the text than the one before
     int prompt_length = 0;
     SamplingParams sampling;
 

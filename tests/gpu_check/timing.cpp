@@ -106,7 +106,8 @@ void time_standin(const Standin& standin, int scale) {
     const int most = static_cast<int>(std::min<size_t>(128 / scale, (device->info().free_memory - fixed) / each));
     Streams streams(*backend, most, prompt);
     Random random;
-    for (int i = 0; i < prompt; ++i) streams.tokens.push_back(pick(random, 0, standin.config.vocab - 1));
+    for (int i = 0; i < prompt + most; ++i) streams.tokens.push_back(pick(random, 0, standin.config.vocab - 1));
+    streams.stagger = 1;  // or all would choose the same experts
     streams.sampling = {.temperature = 0.7F, .top_k = 20, .top_p = 0.8F};
 
     const int chunk = std::min(prompt, backend->traits().max_rows);
