@@ -25,20 +25,51 @@ bool copies(uint64_t hash, const SamplingParams& sampling) {
     return sampling.top_k == kCopying || (sampling.top_k == kMixed && mix(hash, sampling.seed) % 8 != 0);
 }
 
-TokenChoice next_token(std::span<const Token> tokens, uint64_t hash, const SamplingParams& sampling) {
+TokenChoice next_token(std::span<const Token> tokens, uint64_t hash, const SamplingParams& sampling,
+                       const uint32_t* mask = nullptr) {
     const uint64_t noise = mix(mix(hash, sampling.seed), 1);
     const bool copied = copies(hash, sampling) && tokens.size() >= kPeriod;
-    return {copied ? tokens[tokens.size() - kPeriod] : static_cast<Token>(noise % kVocabulary),
-            -static_cast<float>(noise >> 44)};
+    Token token = copied ? tokens[tokens.size() - kPeriod] : static_cast<Token>(noise % kVocabulary);
+    while (mask != nullptr && (mask[token / 32] >> (token % 32) & 1) == 0) token = (token + 1) % kVocabulary;
+    return {token, -static_cast<float>((mask != nullptr ? mix(noise, mask[0]) : noise) >> 44)};
+}
+
+TokenChoice score(Token given, uint64_t hash) {
+    return {given, -static_cast<float>(mix(hash, given) >> 44)};
+}
+
+Mask nth_mask(uint64_t changes) {
+    if (changes % 3 == 2) return nullptr;
+    MaskBits bits = no_tokens(kVocabulary);
+    for (size_t i = 0; i < bits.size(); ++i) bits[i] = ~(0x10001U << mix(changes, i) % 16);
+    return std::make_shared<MaskBits>(std::move(bits));
 }
 
 }  // namespace
 
-std::vector<TokenChoice> FakeBackend::continuation(std::vector<Token> tokens, const SamplingParams& sampling,
-                                                   int count) {
+Mask FakeGuide::mask_after(std::span<const Token> reply) {
+    int changes = 0;
+    Mask mask = nth_mask(changes);
+    for (const Token token : reply) {
+        if (!allows(mask, token)) throw std::logic_error("a guide was given a token that it had not allowed");
+        if (token % run_ == 0) mask = nth_mask(++changes);
+    }
+    return mask;
+}
+
+std::vector<TokenChoice> FakeBackend::scores(std::span<const Token> tokens, const SamplingParams& sampling) {
+    const std::vector<uint64_t> hashes = hashes_of(tokens, sampling);
+    std::vector<TokenChoice> choices;
+    for (size_t i = 1; i < tokens.size(); ++i) choices.push_back(score(tokens[i], hashes[i]));
+    return choices;
+}
+
+std::vector<TokenChoice> FakeBackend::continuation(std::vector<Token> tokens, const SamplingParams& sampling, int count,
+                                                   Guide* guide) {
     std::vector<TokenChoice> choices;
     for (uint64_t hash = hashes_of(tokens, sampling).back(); std::ssize(choices) < count;) {
-        choices.push_back(next_token(tokens, hash, sampling));
+        const Mask mask = guide != nullptr ? guide->mask_after(std::span(tokens).last(choices.size())) : nullptr;
+        choices.push_back(next_token(tokens, hash, sampling, mask ? mask->data() : nullptr));
         tokens.push_back(choices.back().token);
         hash = mix(hash, tokens.back());
     }
@@ -98,11 +129,14 @@ void FakeBackend::check_shape(const SequenceStep& entry) {
     const int end = entry.position + entry.rows;
     check(entry.rows > 0 && entry.outputs <= entry.rows, "rows or outputs are out of range");
     check(entry.head_drafts == 0 || traits_.has_draft_head, "there is no draft head");
-    check(entry.head_drafts < entry.rows && entry.outputs <= kMaxDrafts + 1, "too many drafts");
+    check(entry.head_drafts < entry.rows && std::min(entry.outputs, end - entry.prompt_length + 1) <= kMaxDrafts + 1,
+          "too many drafts");
     check(
         entry.head_drafts == 0 ? std::ssize(entry.tokens) >= end : std::ssize(entry.tokens) == end - entry.head_drafts,
         "the tokens do not cover the rows");
-    check(entry.outputs == 0 || end - entry.outputs + 1 >= entry.prompt_length, "an output lies within the prompt");
+    check(entry.outputs == 0 || end - entry.outputs + 1 >= entry.prompt_length || entry.sampling->logprobs,
+          "an output lies within the prompt");
+    check(entry.masks.empty() || std::ssize(entry.masks) == entry.outputs, "there is not a mask for each output");
     check(std::ssize(entry.records) <= entry.rows && std::ssize(entry.replay) <= entry.position, "too many records");
     check(traits_.sizes.page == 0 ? entry.pages.empty() : std::ssize(entry.pages) * kPageTokens >= end,
           "the pages do not cover the rows");
@@ -167,6 +201,14 @@ void FakeBackend::launch(const Step& step) {
         check(entry.feed_from < 0 || std::ssize(entry.tokens) == entry.position, "a fed row has a token");
         queued.entries.push_back({entry, copy(entry.tokens), copy(entry.replay), copy(entry.records), copy(entry.pages),
                                   copy(entry.saves), *entry.sampling});
+        for (const uint32_t* mask : entry.masks) {
+            auto& masks = queued.entries.back().masks;
+            if (mask == nullptr) {
+                masks.emplace_back();
+            } else {
+                masks.emplace_back(mask, mask + no_tokens(kVocabulary).size());
+            }
+        }
     }
 }
 
@@ -177,7 +219,7 @@ void FakeBackend::finish(std::span<SequenceResult> results) {
     std::vector<SequenceStep> sound;  // the entries that do not follow a failure
     std::vector<size_t> places;
     for (size_t i = 0; i < queued.entries.size(); ++i) {
-        auto& [step, tokens, replay, records, pages, saves, sampling] = queued.entries[i];
+        auto& [step, tokens, replay, records, pages, saves, sampling, masks, mask_pointers] = queued.entries[i];
         results[i] = {.failed = true};
         if (step.feed_from >= 0) {
             if (before.empty() || before.at(step.feed_from).failed) continue;
@@ -186,6 +228,8 @@ void FakeBackend::finish(std::span<SequenceResult> results) {
         std::tie(step.tokens, step.replay, step.records, step.pages, step.saves) =
             std::tie(tokens, replay, records, pages, saves);
         step.sampling = &sampling;
+        for (const MaskBits& mask : masks) mask_pointers.push_back(mask.empty() ? nullptr : mask.data());
+        step.masks = mask_pointers;
         sound.push_back(step);
         places.push_back(i);
     }
@@ -221,7 +265,10 @@ void FakeBackend::run_entry(const SequenceStep& entry, SequenceResult& result) {
     }
 
     for (int next = end - entry.outputs + 1; next <= end && !result.failed; ++next) {
-        result.choices.push_back(next_token(std::span(tokens).first(next), hashes[next], sampling));
+        const uint32_t* mask = entry.masks.empty() ? nullptr : entry.masks[result.choices.size()];
+        result.choices.push_back(next < entry.prompt_length
+                                     ? score(entry.tokens[next], hashes[next])
+                                     : next_token(std::span(tokens).first(next), hashes[next], sampling, mask));
         if (next < end && result.choices.back().token != tokens[next]) break;
     }
 }

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "backends/backend.h"
+#include "sampling/guide.h"
 
 namespace reprise::testing {
 
@@ -35,6 +36,17 @@ enum Style : uint8_t {
 };
 inline constexpr int kPeriod = 23;
 
+// Its mask changes after about one token in `run`, and is null a third of the time. Any change shows in the
+// log-probability of the fake model's token.
+class FakeGuide : public Guide {
+public:
+    explicit FakeGuide(int run) : run_(run) {}
+    Mask mask_after(std::span<const Token> reply) override;
+
+private:
+    int run_;
+};
+
 // A model whose state, records and keys are hashes of the tokens so far, and of SamplingParams::choice, which stands
 // for the tenant. It checks every step against the contract in backend.h, and keeps a clock that its steps advance.
 class FakeBackend final : public Backend {
@@ -43,7 +55,10 @@ public:
         : traits_{sizes, max_rows, has_draft_head, "fake", is_gpu, is_gpu} {}
 
     // The next `count` tokens after `tokens`, straight from the definition.
-    static std::vector<TokenChoice> continuation(std::vector<Token> tokens, const SamplingParams& sampling, int count);
+    static std::vector<TokenChoice> continuation(std::vector<Token> tokens, const SamplingParams& sampling, int count,
+                                                 Guide* guide = nullptr);
+    // Of every token but the first.
+    static std::vector<TokenChoice> scores(std::span<const Token> tokens, const SamplingParams& sampling);
 
     [[nodiscard]] const BackendTraits& traits() const override { return traits_; }
     void reserve(Pool pool, int count) override;
@@ -87,6 +102,8 @@ private:
         std::vector<BufferId> replay, records, pages;
         std::vector<StateSave> saves;
         SamplingParams sampling;
+        std::vector<MaskBits> masks;  // empty where null
+        std::vector<const uint32_t*> mask_pointers;
     };
 
     struct QueuedStep {

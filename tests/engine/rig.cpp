@@ -4,6 +4,7 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <iterator>
 #include <stdexcept>
 #include <utility>
 
@@ -99,6 +100,7 @@ void Client::read(std::chrono::milliseconds timeout) {
         choices.push_back(std::move(token.choice));
         drafted += token.drafted ? 1 : 0;
     }
+    std::ranges::move(update.prompt_scores, std::back_inserter(prompt_scores));
     cached = update.cached_tokens;
     finish = update.finish;
     error = update.error;
@@ -107,11 +109,15 @@ void Client::read(std::chrono::milliseconds timeout) {
 bool Client::is_right(int context) const {
     const int count = static_cast<int>(choices.size());
     const int limit = std::min(request.max_tokens, context - static_cast<int>(request.prompt.size()));
-    if (choices != FakeBackend::continuation(request.prompt, request.sampling, count)) return false;
+    if (choices != FakeBackend::continuation(request.prompt, request.sampling, count, reference.get())) return false;
+    const bool scored = request.score_prompt && (count > 0 || finish == FinishReason::kLength);
+    if (prompt_scores != (scored ? FakeBackend::scores(request.prompt, request.sampling) : std::vector<TokenChoice>()))
+        return false;
     if (count > limit || cached >= std::ssize(request.prompt)) return false;
     const auto stop = request.ignore_eos ? choices.end() : std::ranges::find(choices, kStopToken, &TokenChoice::token);
     if (stop != choices.end()) return stop + 1 == choices.end() && finish == FinishReason::kStop;
-    return count == limit ? finish == FinishReason::kLength : !finish || finish == FinishReason::kError;
+    return finish == FinishReason::kLength ? count == limit
+                                           : count < std::max(limit, 1) && finish != FinishReason::kStop;
 }
 
 Tokens Client::text() const {
@@ -126,8 +132,9 @@ Rig::Rig(BufferSizes sizes, const EngineOptions& options, int max_rows, bool has
       scheduler(backend, options, *inbox, [this] { return backend.now; }),
       has_disk_(!options.cache_dir.empty() || options.cache_host > 0) {}
 
-std::shared_ptr<Client> Rig::submit(const GenerationRequest& request) {
+std::shared_ptr<Client> Rig::submit(const GenerationRequest& request, std::shared_ptr<Guide> reference) {
     auto client = std::make_shared<Client>(request, inbox->submit(request, backend.now));
+    client->reference = reference ? std::move(reference) : request.guide;
     clients_.push_back(client);
     return client;
 }
@@ -149,7 +156,9 @@ bool Rig::step() {
 void Rig::finish(const Client& client) {
     while (!client.finish) {
         if (step() || client.finish) continue;
-        require(has_disk_, "the scheduler is idle with work left");
+        const auto has_guide = [](const auto& sequence) { return sequence->mask_worker != nullptr; };
+        require(has_disk_ || std::ranges::any_of(scheduler.slots().running(), has_guide),
+                "the scheduler is idle with work left");
         inbox->sleep();
     }
 }

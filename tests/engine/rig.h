@@ -31,6 +31,8 @@ struct Client {
     GenerationRequest request;
     std::unique_ptr<Generation> generation;
     std::vector<TokenChoice> choices;
+    std::vector<TokenChoice> prompt_scores;
+    std::shared_ptr<Guide> reference;  // gives the same masks as the request's guide
     int cached = 0;
     int drafted = 0;
     std::optional<FinishReason> finish;
@@ -50,7 +52,8 @@ public:
     Rig(BufferSizes sizes, const EngineOptions& options, int max_rows = 512, bool has_draft_head = false,
         bool is_gpu = false);
 
-    std::shared_ptr<Client> submit(const GenerationRequest& request);
+    // `reference` stands in for a guide that is slow or has state, when the reply is checked.
+    std::shared_ptr<Client> submit(const GenerationRequest& request, std::shared_ptr<Guide> reference = nullptr);
     // Runs a step, audits the memory, and lets the clients read. False if the scheduler was idle.
     bool step();
     void finish(const Client& client);

@@ -94,9 +94,10 @@ private:
         Tokens prompt = random_prompt();
         const int context = rig_.scheduler.limits().context;
         if (std::ssize(prompt) >= context) prompt.resize(context - 1 - below(pick({2, context / 2})));
-        const int max_tokens = one_in(25) ? 1 << 30 : 1 + below(pick({1, 8, 60}));
+        const int max_tokens = one_in(25) ? 1 << 30 : below(pick({2, 9, 61}));
         GenerationRequest request = make_request(prompt, max_tokens, pick({kProse, kCopying, kMixed}));
         request.ignore_eos = one_in(2);
+        request.score_prompt = request.sampling.logprobs = one_in(8);
         if (one_in(8)) request.prompt[below(prompt.size())] = kStopToken;
         request.sampling.seed = below(3);
         request.sampling.choice = one_in(6) ? 1 : 0;

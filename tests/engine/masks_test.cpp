@@ -1,0 +1,121 @@
+// Guides run on threads of their own, so these steps differ from run to run. The replies may not.
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <future>
+#include <stdexcept>
+
+#include "tests/engine/rig.h"
+
+namespace reprise::testing {
+namespace {
+
+constexpr int kLongRun = 60;
+
+// Calls a function before it makes each mask.
+class HookedGuide final : public FakeGuide {
+public:
+    HookedGuide(int run, std::function<void(size_t length)> hook) : FakeGuide(run), hook_(std::move(hook)) {}
+
+    Mask mask_after(std::span<const Token> reply) override {
+        hook_(reply.size());
+        return FakeGuide::mask_after(reply);
+    }
+
+private:
+    std::function<void(size_t)> hook_;
+};
+
+GenerationRequest guided(Tokens prompt, int max_tokens, Style style, std::shared_ptr<Guide> guide) {
+    GenerationRequest request = make_request(std::move(prompt), max_tokens, style);
+    request.guide = std::move(guide);
+    return request;
+}
+
+TEST_CASE("Every token is sampled under its true mask, with drafts, running ahead, scores and short memory") {
+    const DraftMode mode = GENERATE(DraftMode::kOff, DraftMode::kNgram, DraftMode::kMtp, DraftMode::kAuto);
+    const bool is_gpu = GENERATE(false, true);
+    std::mt19937_64 random(1);
+    int drafted = 0;
+    int64_t steps_ahead = 0;
+    for (const BufferSizes sizes : {kSmallHybrid, kSmallTransformer, kSmallRecurrent}) {
+        for (const size_t room : {2, 100}) {
+            EngineOptions options = plain_options();
+            options.draft = mode;
+            options.slots = 3;
+            options.memory = room * (2 * sizes.state + kMaxLog * sizes.record + 4 * sizes.page);
+            options.cache_ram = options.memory / 2;
+            Rig rig(sizes, options, 48, true, is_gpu);
+            std::vector<std::shared_ptr<Client>> clients;
+            for (const int run : {3, kLongRun, 0, kLongRun, kLongRun, 20}) {
+                GenerationRequest request = guided(random_tokens(random, 60), 150, static_cast<Style>(random() % 3),
+                                                   run > 0 ? std::make_shared<FakeGuide>(run) : nullptr);
+                request.ignore_eos = random() % 2 == 0;
+                request.score_prompt = request.sampling.logprobs = random() % 3 == 0;
+                clients.push_back(rig.submit(request));
+            }
+            rig.drain();
+            for (const auto& client : clients) {
+                REQUIRE(client->error.empty());
+                drafted += client->request.guide ? client->drafted : 0;
+                rig.run(make_request(client->text(), 2));  // what it left in the cache is sound
+            }
+            steps_ahead += rig.backend.steps_ahead;
+        }
+    }
+    CHECK((drafted > 0) == (mode != DraftMode::kOff));
+    if (is_gpu && mode == DraftMode::kOff) CHECK(steps_ahead > 0);
+}
+
+TEST_CASE("A row that ran ahead under the wrong mask is run again") {
+    std::mt19937_64 random(2);
+    Rig rig(GENERATE(kSmallHybrid, kSmallTransformer, kSmallRecurrent), plain_options(), 512, false, true);
+    const auto client = rig.run(guided(random_tokens(random, 10), 1000, kProse, std::make_shared<FakeGuide>(kLongRun)));
+    CHECK(client->finish == FinishReason::kLength);
+    CHECK(rig.backend.steps_ahead > 0);
+    CHECK(rig.backend.rows > 10 + 999);
+}
+
+TEST_CASE("A mask that is slow holds up only its own request, which can still be cancelled") {
+    EngineOptions options = plain_options();
+    options.draft = GENERATE(DraftMode::kOff, DraftMode::kNgram, DraftMode::kMtp);
+    Rig rig(kSmallHybrid, options, 512, true, GENERATE(false, true));
+    std::mt19937_64 random(3);
+    std::promise<void> release;
+    const auto stall = [released = release.get_future().share()](size_t length) {
+        if (length == 20) released.wait();
+    };
+    const auto reference = std::make_shared<FakeGuide>(kLongRun);
+    const auto start = [&](std::shared_ptr<Guide> guide) {
+        return rig.submit(guided(random_tokens(random, 60), 100, kCopying, std::move(guide)), reference);
+    };
+    const auto slow = start(std::make_shared<HookedGuide>(kLongRun, stall));
+    const auto leaver = start(std::make_shared<HookedGuide>(kLongRun, stall));
+    rig.finish(*start(reference));
+    CHECK(slow->choices.size() <= 20);
+
+    leaver->generation.reset();
+    rig.step();
+    CHECK(rig.scheduler.slots().running().size() == 1);
+    release.set_value();
+    rig.finish(*slow);
+    CHECK(slow->choices.size() == 100);
+}
+
+TEST_CASE("A guide that fails ends its own request, and the next takes its slot") {
+    EngineOptions options = plain_options();
+    options.slots = 1;
+    Rig rig(kSmallHybrid, options, 512, false, GENERATE(false, true));
+    const auto give_up = [](size_t length) {
+        if (length == 30) throw std::runtime_error("too complex");
+    };
+    const auto failing = rig.submit(guided({1, 2}, 100, kProse, std::make_shared<HookedGuide>(kLongRun, give_up)),
+                                    std::make_shared<FakeGuide>(kLongRun));
+    const auto next = rig.submit(make_request({3}, 10));
+    rig.drain();
+    CHECK(failing->choices.size() == 30);
+    CHECK(failing->error.ends_with("too complex"));
+    CHECK(next->finish == FinishReason::kLength);
+}
+
+}  // namespace
+}  // namespace reprise::testing
