@@ -7,4 +7,4 @@ endif()
 
 include(llguidance/llguidance.cmake)
 reprise_library(sampling)
-target_link_libraries(reprise_sampling PRIVATE llguidance)
+target_link_libraries(reprise_sampling PRIVATE llguidance Threads::Threads)

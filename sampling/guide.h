@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "sampling/params.h"
@@ -19,6 +20,12 @@ inline MaskBits no_tokens(int vocab) {
 
 inline void allow(MaskBits& bits, Token token) {
     bits[token / 32] |= 1U << (token % 32);
+}
+
+inline Mask mask_of(std::span<const Token> tokens, int vocab) {
+    MaskBits bits = no_tokens(vocab);
+    for (const Token token : tokens) allow(bits, token);
+    return std::make_shared<MaskBits>(std::move(bits));
 }
 
 inline bool allows(const Mask& mask, Token token) {

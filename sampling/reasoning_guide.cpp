@@ -101,9 +101,7 @@ Mask ReasoningGuide::undecided_mask(std::span<const Token> reply, size_t matched
 // If an answer is owed, the reply may not stop, and the token that closes the reasoning may not begin the answer.
 Mask ReasoningGuide::reasoning_mask(size_t length, size_t matched) {
     if (reasoning_.budget && std::cmp_greater_equal(length, *reasoning_.budget)) {
-        MaskBits bits = no_tokens(table_->size());
-        allow(bits, closing_.at(length - *reasoning_.budget));
-        return std::make_shared<MaskBits>(std::move(bits));
+        return mask_of({&closing_.at(length - *reasoning_.budget), 1}, table_->size());
     }
     Mask& mask = reasoning_masks_[matched];
     if (answer_ && !mask) {

@@ -86,7 +86,7 @@ public:
             matcher_.reset(llg_clone_matcher(compiled_->fresh.get()));
         }
         // A draft may run on past a stop token, where nothing counts.
-        while (!reply.empty() && table_.is_stop(reply.back())) reply = reply.first(reply.size() - 1);
+        if (!reply.empty() && table_.is_stop(reply.back())) return mask_of(table_.stop_tokens(), table_.size());
         const size_t kept = std::ranges::mismatch(consumed_, reply).in1 - consumed_.begin();
         if (kept < consumed_.size()) {
             llg_matcher_rollback(matcher_.get(), consumed_.size() - kept);
@@ -95,7 +95,7 @@ public:
             if (kept < reply.size()) current_mask(*matcher_, table_.size());
         }
         for (const Token token : reply.subspan(kept)) {
-            if (!table_.is_stop(token)) llg_matcher_consume_token(matcher_.get(), token);
+            llg_matcher_consume_token(matcher_.get(), token);
             consumed_.push_back(token);
         }
         return current_mask(*matcher_, table_.size());

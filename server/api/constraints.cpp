@@ -12,18 +12,30 @@ namespace {
 constexpr const char* kAnyObject = R"({"type":"object"})";
 constexpr int kMaxCounted = 20'000;
 constexpr double kUnreachableCount = 1 << 24;  // more than any context has tokens
+constexpr int64_t kWidestBound = (int64_t{1} << 53) - 1;
 
-// llguidance writes out a rule for each counted item before it looks at its limits.
+// Generators of schemas write their types' limits, such as 2147483647 items or the range of 64 bits. llguidance cannot
+// take those, so they are replaced in ways that let no invalid value through.
+void tame_type_limits(Json& node) {
+    if (!node.contains("type")) return;
+    const auto number = [&](const char* key) {
+        return node.contains(key) && node[key].is_number() ? node[key].get<double>() : 0;
+    };
+    for (const char* keyword : {"maxItems", "maxProperties"}) {
+        if (number(keyword) >= kUnreachableCount) node.erase(keyword);
+    }
+    if (number("minimum") < -kWidestBound) node["minimum"] = -kWidestBound;
+    if (number("maximum") > kWidestBound) node["maximum"] = kWidestBound;
+}
+
+// llguidance writes out a rule for each counted item before it looks at its own limits.
 void limit_counts(Json& node, double& counted, const std::string& field) {
     if (!node.is_structured()) return;
-    for (const std::string keyword : {"minItems", "maxItems", "minProperties", "maxProperties"}) {
-        if (!node.contains(keyword) || !node[keyword].is_number()) continue;
-        const double count = std::abs(node[keyword].get<double>());
-        if (keyword.starts_with("max") && count >= kUnreachableCount && node.contains("type")) {
-            node.erase(keyword);  // generators of schemas write 2147483647 for no limit
-            continue;
-        }
-        counted += count;
+    tame_type_limits(node);
+    for (const std::string keyword : {"minItems", "maxItems", "minProperties", "maxProperties", "required"}) {
+        if (!node.contains(keyword)) continue;
+        const Json& value = node[keyword];
+        counted += value.is_number() ? std::abs(value.get<double>()) : static_cast<double>(value.size());
         if (counted > kMaxCounted) {
             throw ApiError(Status::kBadRequest,
                            "'" + keyword +

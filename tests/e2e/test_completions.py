@@ -119,7 +119,11 @@ def test_one_bad_prompt_refuses_the_whole_list(tiny_server):
 def test_the_tokenizer_routes_agree_with_tokenizers(tiny_server, tiny_model, tokenizer):
     for text in ("", "Hello é😀<|im_end|>\n", "word " * 2000):
         ids = tokenizer.encode(text).ids
-        assert tiny_server.post("/tokenize", {"prompt": text}) == {"tokens": ids, "count": len(ids), "max_model_len": 1024}
+        assert tiny_server.post("/tokenize", {"prompt": text}) == {
+            "tokens": ids,
+            "count": len(ids),
+            "max_model_len": 1024,
+        }
         assert tiny_server.post("/tokenize", {"content": text})["tokens"] == ids
         assert tiny_server.post("/detokenize", {"tokens": ids}) == {"prompt": text, "content": text}
     half = tokenizer.encode("😀").ids[:1]

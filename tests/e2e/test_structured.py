@@ -19,6 +19,7 @@ def record(**properties):
 
 
 SCHEMAS = [
+    record(long={"type": "integer", "minimum": -(2**63), "maximum": 2**63 - 1}),
     record(answer={"type": "integer", "minimum": -5, "maximum": 400}),
     record(**{'a "b"\n/é': SHORT, "when": {"type": "string", "format": "date"}}),
     {"type": "array", "items": {"enum": ["x", 1.5, None, {"k": [True]}]}, "minItems": 2, "maxItems": 4},
@@ -142,7 +143,8 @@ class City(pydantic.BaseModel):
 
 def test_a_trained_model_fills_in_a_class_for_openais_client(trained_model):
     request = {"model": "any", "temperature": 0, "max_tokens": 100}
-    request["messages"] = [{"role": "user", "content": "Describe the city of Paris in JSON, with only its name."}]
+    turns = [("user", "Rome"), ("assistant", '{"name": "Rome", "is_capital": true}'), ("user", "Paris")]
+    request["messages"] = [{"role": role, "content": content} for role, content in turns]
     with serve(trained_model) as server:
         city = server.client.chat.completions.parse(**request, response_format=City).choices[0].message.parsed
         free = server.client.chat.completions.create(**request, response_format={"type": "json_object"}).choices[0]

@@ -1,0 +1,132 @@
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <random>
+#include <set>
+#include <string>
+
+#include "sampling/grammar_compiler.h"
+#include "sampling/reasoning_guide.h"
+
+namespace reprise {
+namespace {
+
+using Words = std::vector<std::string>;
+using WordSet = std::set<std::string>;
+
+// The first two stop a reply, the third is another control token, and the last is padding.
+const Words kWords = {"<end>", "<eot>", "<ctl>", "<think>", "</think>", "<", "</", "think", ">", ">1", ">\n", "\n",
+                      "\n\n",  "1",     "2",     "x",       "{",        "}", ",",  "\"",    ":", "a",  "b",   ""};
+
+std::shared_ptr<const TokenTable> make_table() {
+    auto table = std::make_shared<TokenTable>(std::vector<Token>{0, 1});
+    for (const std::string& word : kWords) table->add(word, word == "<ctl>");
+    return table;
+}
+
+std::vector<Token> tokens_of(const Words& words) {
+    std::vector<Token> tokens;
+    for (const std::string& word : words) tokens.push_back(std::ranges::find(kWords, word) - kWords.begin());
+    return tokens;
+}
+
+WordSet allowed_after(Guide& guide, const Words& reply) {
+    const Mask mask = guide.mask_after(tokens_of(reply));
+    WordSet words;
+    for (Token token = 0; token < std::ssize(kWords); ++token) {
+        if (allows(mask, token)) words.insert(kWords[token]);
+    }
+    return words;
+}
+
+WordSet all_but(const WordSet& banned) {
+    WordSet words(kWords.begin(), kWords.end());
+    std::erase_if(words, [&](const std::string& word) { return banned.contains(word); });
+    return words;
+}
+
+GuideSource compile(const std::string& start) {
+    return GrammarCompiler(make_table()).compile({start});
+}
+
+ReasoningGuide reasoning(const Reasoning& tags, const std::string& answer = {}) {
+    return {make_table(), tags, tokens_of({"\n", "</think>"}), answer.empty() ? nullptr : compile(answer)()};
+}
+
+TEST_CASE("A grammar takes shown tokens as text, control tokens only by id, and any stop token at its end") {
+    const auto guide = compile(lark_text("<think>") + lark_regex(".") + lark_control(2))();
+    CHECK(allowed_after(*guide, {}) == WordSet{"<think>", "<"});
+    CHECK(allowed_after(*guide, {"<", "think"}) == WordSet{">", ">1"});
+    CHECK(allowed_after(*guide, {"<think>", "x"}) == WordSet{"<ctl>"});
+    CHECK(allowed_after(*guide, {"<think>", "x", "<ctl>"}) == WordSet{"<end>", "<eot>"});
+    CHECK(allowed_after(*guide, {"<think>", "x", "<ctl>", "<eot>"}) == WordSet{"<end>", "<eot>"});
+    CHECK(allowed_after(*guide, {"<think>", "a"}) == WordSet{"<ctl>"});
+    const WordSet any_text = allowed_after(*compile(lark_regex("(?s).+"))(), {});
+    CHECK(any_text == all_but({"<end>", "<eot>", "<ctl>", ""}));
+}
+
+TEST_CASE("A mask on one branch is not taken for that of another") {
+    const auto guide = compile(R"("a" X "1" | "b" X "2")"
+                               "\nX: /x+/")();
+    CHECK(allowed_after(*guide, {"a", "x"}) == WordSet{"x", "1"});
+    CHECK(allowed_after(*guide, {"b", "x"}) == WordSet{"x", "2"});
+}
+
+TEST_CASE("However a guide has gone back and forth, its mask is that of a fresh one") {
+    const GuideSource answer = compile(R"(("<" | %json {"anyOf": [{"required": ["a"]}, {"required": ["b"]}]})+)");
+    const Reasoning tags{GENERATE("", "<think>"), "</think>", 6};
+    const auto make = [&] { return ReasoningGuide(make_table(), tags, tokens_of({"\n", "</think>"}), answer()); };
+    std::mt19937 random(1);
+    ReasoningGuide guide = make();
+    std::vector<Token> reply;
+    for (int step = 0; step < 1500; ++step) {
+        const Mask mask = guide.mask_after(reply);
+        REQUIRE(same_mask(mask, make().mask_after(reply)));
+        Token token = 0;
+        do {
+            token = static_cast<Token>(random() % kWords.size());
+        } while (!allows(mask, token));
+        reply.push_back(token);
+        if (random() % 6 == 0) reply.resize(reply.size() - random() % std::min<size_t>(reply.size() + 1, 6));
+        if (reply.size() > 30) reply.clear();
+    }
+}
+
+TEST_CASE("Reasoning is free but may not stop, and the answer after it is bound") {
+    ReasoningGuide guide = reasoning({"", "</think>"}, lark_regex("[12]"));
+    CHECK(allowed_after(guide, {"x", "{"}) == all_but({"<end>", "<eot>"}));
+    CHECK(allowed_after(guide, {"</", "think"}) == all_but({"<end>", "<eot>", ">1"}));
+    for (Words reply : {Words{"</think>"}, Words{"x", "</", "think", ">"}, Words{"</", "</", "think", ">\n"}}) {
+        CHECK(allowed_after(guide, reply) == WordSet{"1", "2", "\n", "\n\n"});
+        reply.insert(reply.end(), {"\n\n", "\n"});
+        CHECK(allowed_after(guide, reply) == WordSet{"1", "2"});
+        reply.emplace_back("1");
+        CHECK(allowed_after(guide, reply) == WordSet{"<end>", "<eot>"});
+    }
+}
+
+TEST_CASE("A reply may open its own reasoning, or answer at once") {
+    ReasoningGuide guide = reasoning({"<think>", "</think>"}, lark_regex("1|<a"));
+    CHECK(allowed_after(guide, {}) == WordSet{"1", "<", "<think>"});
+    CHECK(allowed_after(guide, {"1"}) == WordSet{"<end>", "<eot>"});
+    CHECK(allowed_after(guide, {"<"}) == WordSet{"a", "think"});
+    CHECK(allowed_after(guide, {"<", "a"}) == WordSet{"<end>", "<eot>"});
+    CHECK(allowed_after(guide, {"<", "think"}) == WordSet{">"});
+    CHECK(allowed_after(guide, {"<", "think", ">"}) == all_but({"<end>", "<eot>"}));
+}
+
+TEST_CASE("A budget counts only reasoning, and forces the closing tag once") {
+    ReasoningGuide opened = reasoning({"", "</think>", 2});
+    CHECK(allowed_after(opened, {"x"}) == all_but({}));
+    CHECK(allowed_after(opened, {"x", "x"}) == WordSet{"\n"});
+    CHECK(allowed_after(opened, {"x", "x", "\n"}) == WordSet{"</think>"});
+    CHECK(allowed_after(opened, {"x", "x", "\n", "</think>"}) == all_but({}));
+    CHECK(allowed_after(opened, {"x", "</think>", "x", "<think>", "x", "x"}) == all_but({}));
+
+    ReasoningGuide unopened = reasoning({"<think>", "</think>", 0});
+    CHECK(allowed_after(unopened, {}) == all_but({}));
+    CHECK(allowed_after(unopened, {"\n", "<think>"}) == WordSet{"\n"});
+    CHECK(allowed_after(unopened, {"x", "<think>"}) == all_but({}));
+}
+
+}  // namespace
+}  // namespace reprise
