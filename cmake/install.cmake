@@ -8,8 +8,9 @@ install(CODE "
     set(CMAKE_OBJDUMP \"${CMAKE_OBJDUMP}\")
     set(environments \"${CMAKE_PREFIX_PATH};${CUDAToolkit_ROOT}\")
     include(\"${CMAKE_CURRENT_LIST_DIR}/bundle.cmake\")")
-# Only makes room: bundle.cmake sets the final path.
-set_target_properties(reprise PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/reprise")
+# A path with room for the one that bundle.cmake sets. CMake's own padding would search the working directory.
+set_target_properties(reprise PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/../lib/reprise"
+    BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON)
 
 set(CPACK_GENERATOR TGZ)
 set(CPACK_PACKAGE_FILE_NAME reprise-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})

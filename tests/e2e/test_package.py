@@ -41,10 +41,15 @@ def test_it_serves_with_its_own_libraries_and_glibc_alone(unpacked, tiny_model, 
     assert others == set((unpacked / "lib/reprise").iterdir())
 
 
-def test_nothing_looks_for_libraries_outside_it(unpacked):
+def search_path(file):
+    entries = subprocess.run(["readelf", "-d", file], capture_output=True, text=True, check=True).stdout
+    return {folder for path in re.findall(r"path: \[(.*)\]", entries) for folder in path.split(":")}
+
+
+def test_no_library_is_sought_outside_it_or_in_the_working_directory(unpacked):
+    assert "" not in search_path(REPRISE)
     for file in [unpacked / "bin/reprise", *(unpacked / "lib/reprise").iterdir()]:
-        entries = subprocess.run(["readelf", "-d", file], capture_output=True, text=True, check=True).stdout
-        assert set(re.findall(r"path: \[(.*)\]", entries)) <= {"$ORIGIN", "$ORIGIN/../lib/reprise"}, file
+        assert search_path(file) <= {"$ORIGIN", "$ORIGIN/../lib/reprise"}, file
 
 
 def test_it_holds_the_licences(unpacked):
