@@ -12,6 +12,8 @@ dependencies:
   - openai
   - prometheus_client
   - pytest
+  - markdown-it-py
+  - selenium
   - python-xxhash
   - llama.cpp=*=cpu*
   - mesa-lavapipe
@@ -27,3 +29,4 @@ dependencies:
       - anthropic==2.25.0
       - langchain-openai==1.3.4
       - litellm==1.103.7
+      - vllm-router==0.1.17
