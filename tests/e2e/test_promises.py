@@ -24,11 +24,14 @@ SAMPLERS = [
 
 
 class Setting:
-    """A family on a device. Lavapipe is slow, so it gets shorter work, and weights of one type."""
+    """A family on a device. Lavapipe is slow, so it gets fewer layers, shorter work, and weights of one type."""
 
     def __init__(self, family, device, folder):
         self.family, self.on_cpu = family, device == "cpu"
-        self.model = make_tiny_model(folder, family, mtp=family in HYBRIDS)
+        shallow = {"num_hidden_layers": 2}
+        if family in HYBRIDS:
+            shallow["layer_types"] = ["linear_attention", "full_attention"]
+        self.model = make_tiny_model(folder, family, mtp=family in HYBRIDS, **self.size({}, shallow))
 
     def size(self, on_cpu, on_vulkan):
         return on_cpu if self.on_cpu else on_vulkan
