@@ -106,7 +106,8 @@ class Crowd:
             reply = response.read()
         if response.status != 200:
             return "overloaded" if response.status == 429 else f"FAILED: status {response.status}, {reply!r}"
-        return "equal" if comparable(reply, request.body["stream"]) == expected else f"FAILED: differs from solo, {request}"
+        same = comparable(reply, request.body["stream"]) == expected
+        return "equal" if same else f"FAILED: differs from its solo run, {request}"
 
     def read_late(self, rng: random.Random) -> str:
         return self.complete(rng, stall=rng.uniform(1, 20))
