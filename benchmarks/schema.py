@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """How much a JSON schema slows decoding, in percent. Takes the flags of race.py.
 
-    schema.py --server 'ours=build/reprise serve -m standin.gguf --port {port} --draft off'
+    schema.py --server 'ours=build/reprise serve -m standin.gguf --port {port} --draft off --cache-ram 0'
 
 Each round decodes as many tokens without the schema and with it, whose compilation counts too. Its values are short, so
 the mask changes at most tokens. Turn drafts off, since JSON is easier to guess than random text. The cpu rows compare
@@ -46,8 +46,9 @@ def slowdown(streams: int, count: int, clock: Callable[[Server], float]) -> Call
                 list(pool.map(lambda prompt: server.seconds(prompt, count, **options), prompts))
             return clock(server) - began
 
-        server.seconds(tokens(4), **FORMAT)  # the first schema waits for the vocabulary to be indexed
-        return 100 * (timed(**FORMAT) / timed() - 1)
+        server.seconds(tokens(4), 1, **FORMAT)  # the first schema waits for the vocabulary to be indexed
+        first, plain, last = timed(**FORMAT), timed() + timed(), timed(**FORMAT)  # this order cancels drift
+        return 100 * ((first + last) / plain - 1)
 
     return run
 
@@ -56,6 +57,6 @@ if __name__ == "__main__":
     workloads = {
         f"{name}-{streams}": ("%", slowdown(streams, count, clock))
         for name, clock in (("wall", wall_clock), ("cpu", cpu_clock))
-        for streams, count in ((1, 128), (8, 64))
+        for streams, count in ((1, 96), (8, 48))
     }
     main(workloads, __doc__)

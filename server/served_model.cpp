@@ -16,6 +16,9 @@ namespace {
 // A client trims a prompt by its count, so tokenising goes on for this many tokens past the context.
 constexpr size_t kCountedExcess = size_t{1} << 16;
 
+// Each takes about a hundred bytes while the reply is written.
+constexpr size_t kMaxPromptScores = size_t{1} << 22;
+
 // A hub name stays whole. A path gives only its last part, since the rest is no business of clients.
 std::string model_name(const std::string& model) {
     if (!std::filesystem::exists(model)) return model;
@@ -111,7 +114,9 @@ std::vector<Token> ServedModel::tokenize(Prompt prompt, const ReplyOptions& opti
 }
 
 // All is checked before anything is queued.
-void ServedModel::check_sizes(std::span<const ChatPrompt> inputs, int choices, const std::string& field) const {
+void ServedModel::check_sizes(std::span<const ChatPrompt> inputs, const ReplyOptions& options,
+                              const std::string& field) const {
+    const size_t choices = options.choices;
     size_t tokens = 0;
     for (const ChatPrompt& input : inputs) {
         if (input.tokens.empty()) throw ApiError(Status::kBadRequest, "'" + field + "' comes to no tokens.", field);
@@ -125,6 +130,12 @@ void ServedModel::check_sizes(std::span<const ChatPrompt> inputs, int choices, c
                        "'" + field + "' times 'n' may come to at most " + std::to_string(kMaxChoices) +
                            " choices and " + std::to_string(kMaxPromptTokens) + " tokens.",
                        field, "invalid_value");
+    }
+    if (options.score_prompt && tokens * choices * (options.sampling.top_logprobs + 1) > kMaxPromptScores) {
+        throw ApiError(Status::kBadRequest,
+                       "'echo' may return at most " + std::to_string(kMaxPromptScores) +
+                           " log-probabilities: the prompts' tokens, times 'n', times one more than 'logprobs'.",
+                       "echo", "invalid_value");
     }
 }
 
@@ -164,7 +175,7 @@ Reply ServedModel::submit(const std::string& id, Inputs inputs, const ReplyOptio
 Reply ServedModel::start(const std::string& id, Prompt prompt, const ReplyOptions& options) {
     const std::string field = field_of(prompt);
     Inputs inputs = prepare(std::move(prompt), options, context() + kCountedExcess);
-    check_sizes(inputs.prompts, options.choices, field);
+    check_sizes(inputs.prompts, options, field);
     try {
         return submit(id, std::move(inputs), options);
     } catch (const QueueFull& error) {

@@ -60,7 +60,7 @@ private:
 
     void load_template(const Config& config, const std::string& architecture);
     [[nodiscard]] Inputs prepare(Prompt prompt, const ReplyOptions& options, size_t most_tokens) const;
-    void check_sizes(std::span<const ChatPrompt> inputs, int choices, const std::string& field) const;
+    void check_sizes(std::span<const ChatPrompt> inputs, const ReplyOptions& options, const std::string& field) const;
     Reply submit(const std::string& id, Inputs inputs, const ReplyOptions& options);
 
     std::string name_;

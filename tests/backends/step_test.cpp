@@ -238,4 +238,28 @@ TEST_CASE("NaN fails its own sequence, and leaves no trace in the buffers that i
     }
 }
 
+TEST_CASE("NaN in the row of a rejected draft does no harm", "[device]") {
+    for (const auto& [layers, quantized] : cases(1, 1)) {
+        CAPTURE(static_cast<int>(layers));
+        Program program = RandomProgram(0, false, layers).program;
+        Matrix& embedding = program.matrices.front();
+        std::vector<float> values = values_of(embedding);
+        std::fill_n(values.begin(), embedding.cols, NAN);  // token 0
+        embedding = matrix_of(WeightType::kF32, embedding.rows, embedding.cols, values);
+        const auto backend = start(std::move(program), 2);
+
+        Random random(4);
+        Reader plain{.id = 0, .tokens = random_tokens(random), .prompt_length = 10};
+        Reader drafting{.id = 1, .tokens = plain.tokens, .prompt_length = 10};
+        for (Reader* reader : {&plain, &drafting}) reader->advance(*backend, 9);
+        for (int next = 10; next < 13; ++next) {
+            plain.advance(*backend, 1, false);
+            std::fill_n(drafting.tokens.begin() + next, 3, 0);
+            drafting.advance(*backend, 4, false);
+            REQUIRE((drafting.choices == plain.choices));
+            plain.tokens[next] = drafting.tokens[next] = plain.choices.back().token;
+        }
+    }
+}
+
 }  // namespace reprise::test

@@ -5,9 +5,9 @@ import json
 import pytest
 import tokenizers
 from openai.types import Completion
+from test_api import CHAT, COMPLETIONS, HELLO, chat, complete, events
 
 from server import serve
-from test_api import CHAT, COMPLETIONS, HELLO, chat, complete, events
 
 LONG = [5 + 7 * i % 300 for i in range(600)]  # more than one step reads
 
@@ -114,6 +114,8 @@ def test_an_echo_comes_before_the_reply_and_is_not_searched_for_stops(tiny_serve
 def test_one_bad_prompt_refuses_the_whole_list(tiny_server):
     assert tiny_server.refusal(COMPLETIONS, {"prompt": [[1], [1] * 1024]})[1]["code"] == "context_length_exceeded"
     assert "1024 choices" in tiny_server.refusal(COMPLETIONS, {"prompt": ["a"] * 9, "n": 128})[1]["message"]
+    scores = {"prompt": [[1] * 1000] * 2, "n": 128, "echo": True, "logprobs": 20}
+    assert tiny_server.refusal(COMPLETIONS, scores)[1]["param"] == "echo"
 
 
 def test_the_tokenizer_routes_agree_with_tokenizers(tiny_server, tiny_model, tokenizer):

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import jsonschema
 import pydantic
 import pytest
+from models import make_tiny_model
 
 from server import serve
 
@@ -121,16 +122,20 @@ def test_a_long_chain_of_references_gets_an_answer_or_a_refusal(tiny_server, lin
     assert answers(tiny_server, 1, guided_choice=["alive"]) == ["alive"]
 
 
-def test_drafts_and_neighbours_do_not_change_a_constrained_answer(tiny_model):
-    """The prompt holds both branches of the schema, so copied drafts often take the wrong one."""
+@pytest.mark.parametrize("draft", ["ngram", "mtp"])
+def test_drafts_and_neighbours_do_not_change_a_constrained_answer(tmp_path, draft):
+    """The prompt holds both branches of the schema, so copied drafts often take the wrong one.
+    At a high temperature the noise decides, so even a random head guesses right.
+    """
+    model = make_tiny_model(tmp_path, mtp=True)
     item = {"anyOf": [record(a={"type": "string"}, c={"type": "null"}), record(b={"type": "string"})]}
     body = {"prompt": '[{"a":"","c":null},{"b":""},{"b":"x"},{"a":"x","c":null}]', "max_tokens": 150, "logprobs": 1}
     body |= as_format({"type": "array", "items": item, "minItems": 9})
-    with serve(tiny_model, "--draft", "off") as server:
+    with serve(model, "--draft", "off") as server:
         quote = server.post("/tokenize", {"prompt": '"'})["tokens"][-1]
-        bodies = [body | {"seed": seed, "logit_bias": {quote: 6}} for seed in range(8)]
+        bodies = [body | {"seed": seed, "temperature": 1 + seed % 2 * 9, "logit_bias": {quote: 6}} for seed in range(8)]
         expected = [server.post(COMPLETIONS, body)["choices"] for body in bodies]
-    with serve(tiny_model, "--draft", "ngram") as server, ThreadPoolExecutor(4) as pool:
+    with serve(model, "--draft", draft) as server, ThreadPoolExecutor(4) as pool:
         replies = list(pool.map(lambda body: server.post(COMPLETIONS, body), bodies))
     assert [reply["choices"] for reply in replies] == expected
     assert sum(reply["usage"]["completion_tokens_details"]["accepted_prediction_tokens"] for reply in replies) > 0

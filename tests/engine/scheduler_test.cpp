@@ -193,6 +193,16 @@ TEST_CASE("The context is the most that fits, and impossible options are explain
     CHECK_THROWS_WITH(context(), ContainsSubstring("Not enough memory"));
 }
 
+TEST_CASE("More slots than a step has rows bring a warning") {
+    EngineOptions options = plain_options();
+    options.slots = 9;
+    const LogCapture log;
+    CHECK(Rig(kSmallHybrid, options, 9).scheduler.limits().slots == 9);
+    CHECK(log.text().empty());
+    CHECK(Rig(kSmallHybrid, options, 8).scheduler.limits().slots == 8);
+    CHECK_THAT(log.text(), ContainsSubstring("--slots 9") && ContainsSubstring("8 will run"));
+}
+
 TEST_CASE("The engine clamps a reply to the context, and refuses a prompt that fills it") {
     EngineOptions options = plain_options();
     options.context = 100;

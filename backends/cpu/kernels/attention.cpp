@@ -1,6 +1,7 @@
 #include "backends/cpu/kernels/attention.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #undef HWY_TARGET_INCLUDE
@@ -335,21 +336,30 @@ void target_attend(const AttendOp& op, Rows queries, Rows out, const AttentionCo
         run.sum_span(task % spans, sums_apart(task / spans, task % spans));
     });
 
-    workers.for_each(count, [&](int task, int thread) HWY_ATTR {
-        const Bundle& bundle = bundles[task];
+    // False if the first query's sums are not finite.
+    const auto complete = [&](const Bundle& bundle, int task, bool summed, int thread) HWY_ATTR {
         Scratch scratch = workers.scratch(thread);
         const BundleRun run(op, queries, context, bundle, scratch);
-        const Sums total = apart ? sums_apart(task, 0) : Sums(scratch.take<float>(kBundleQueries * stride), size);
+        const Sums total = summed ? sums_apart(task, 0) : Sums(scratch.take<float>(kBundleQueries * stride), size);
         const Sums part(scratch.take<float>(kBundleQueries * stride), size);
-        if (!apart) {
+        if (!summed) {
             run.prepare_queries();
             run.sum_span(0, total);
         }
         for (int span = 1; span < bundle.spans; ++span) {
-            if (!apart) run.sum_span(span, part);
-            total.merge(apart ? sums_apart(task, span) : part, bundle.queries);
+            if (!summed) run.sum_span(span, part);
+            total.merge(summed ? sums_apart(task, span) : part, bundle.queries);
         }
         run.write(total, out);
+        return std::all_of(total.rows[0], total.rows[0] + size, [](float x) { return std::isfinite(x); });
+    };
+    workers.for_each(count, [&](int task, int thread) HWY_ATTR {
+        const Bundle& bundle = bundles[task];
+        if (complete(bundle, task, apart, thread)) return;
+        // A weight of zero does not hide NaN in a later row, which may be a wrong draft. A lone query never reads it.
+        for (int q = 0; q < bundle.queries; ++q) {
+            complete({bundle.sequence, bundle.kv_head, bundle.first + q, 1, bundle.spans}, task, false, thread);
+        }
     });
 }
 
