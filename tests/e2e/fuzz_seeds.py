@@ -92,7 +92,22 @@ def cache_file():
         yield name.encode() + b"REPRISE\n" + struct.pack("<IIQQQQQ", *fields) + payload
 
 
-MAKERS = {maker.__name__: maker for maker in (gguf, safetensors, jinja, cache_file)}
+def tool_calls():
+    arguments = {"text": '  é😀\n"', "count": 1.5, "flag": True, "list": [{"a": None}], "maybe": None, "other": "x"}
+    values = {key: value if isinstance(value, str) else json.dumps(value) for key, value in arguments.items()}
+    parameters = "".join(f"<parameter={key}>\n{value}\n</parameter>\n" for key, value in values.items())
+    objects = [{"name": "f", "arguments": arguments}, {"arguments": json.dumps(arguments), "name": "g"}]
+    calls = [(1, f"<tool_call>\n<function=f>\n{parameters}</function>\n</tool_call>")]
+    for call in map(json.dumps, objects):
+        calls += [(2, f"<tool_call>\n{call}\n</tool_call>"), (3, f"```json\n{call}\n```")]
+    thought = "Hm. " * 25
+    for form, call in calls:
+        yield bytes([form, 1, 0]) + f"<think>\n{thought}\n</think>\n\nNow.\n\n{call}\n{call}".encode()
+        yield bytes([form, 2, 0b11011]) + f">Hm.\n{call}\n</think>\n\nUser:".encode()
+        yield bytes([form, 0, 0b100]) + f"Not `{call[:11]}` but {call}".encode()
+
+
+MAKERS = {maker.__name__: maker for maker in (gguf, safetensors, jinja, cache_file, tool_calls)}
 
 
 def write_seeds(name, folder):
