@@ -27,6 +27,7 @@ std::vector<RawPrompt> read_prompts(const Field& field, int vocab) {
         field.refuse("may hold at most " + std::to_string(ServedModel::kMaxChoices) + " prompts");
     }
     std::vector<RawPrompt> prompts;
+    prompts.reserve(field.length());
     for (size_t i = 0; i < field.length(); ++i) prompts.push_back(read_prompt(field.item(i), vocab));
     return prompts;
 }

@@ -132,9 +132,9 @@ Rig::Rig(BufferSizes sizes, const EngineOptions& options, int max_rows, bool has
       scheduler(backend, options, *inbox, [this] { return backend.now; }),
       has_disk_(!options.cache_dir.empty() || options.cache_host > 0) {}
 
-std::shared_ptr<Client> Rig::submit(const GenerationRequest& request, std::shared_ptr<Guide> reference) {
+std::shared_ptr<Client> Rig::submit(const GenerationRequest& request, const std::shared_ptr<Guide>& reference) {
     auto client = std::make_shared<Client>(request, inbox->submit(request, backend.now));
-    client->reference = reference ? std::move(reference) : request.guide;
+    client->reference = reference ? reference : request.guide;
     clients_.push_back(client);
     return client;
 }

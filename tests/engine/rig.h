@@ -53,7 +53,7 @@ public:
         bool is_gpu = false);
 
     // `reference` stands in for a guide that is slow or has state, when the reply is checked.
-    std::shared_ptr<Client> submit(const GenerationRequest& request, std::shared_ptr<Guide> reference = nullptr);
+    std::shared_ptr<Client> submit(const GenerationRequest& request, const std::shared_ptr<Guide>& reference = nullptr);
     // Runs a step, audits the memory, and lets the clients read. False if the scheduler was idle.
     bool step();
     void finish(const Client& client);
