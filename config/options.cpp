@@ -230,7 +230,8 @@ std::vector<Option> declare_options() {
         {"step-timeout",
          {kServe},
          integer(&Config::step_timeout, 1, kMostSeconds),
-         "Seconds after which a step counts as hung, and ends the process." + by_default(preset.step_timeout)},
+         "Seconds without progress after which a step counts as hung, and ends the process." +
+             by_default(preset.step_timeout)},
         {"slots",
          {kServe},
          integer(&Config::slots, 1, kMostSlots),

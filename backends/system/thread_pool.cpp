@@ -9,6 +9,8 @@
 #include <system_error>
 #include <utility>
 
+#include "backends/system/pulse.h"
+
 namespace reprise {
 namespace {
 
@@ -112,6 +114,7 @@ void ThreadPool::take_tasks(int thread) {
                 const std::scoped_lock lock(error_mutex_);
                 if (!error_) error_ = std::current_exception();
             }
+            if (thread == 0) cpu_pulse.beat();
             ++done;
             empty = -1;
         }

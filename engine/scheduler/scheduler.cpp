@@ -104,7 +104,8 @@ std::vector<Sequence*> Scheduler::runnable() {
     std::erase_if(ready, [&](Sequence* sequence) {
         if (masking_.collect(*sequence)) return false;
         if (!sequence->known.error.empty()) {
-            fail(*sequence, sequence->known.error);
+            report_failure(*sequence, sequence->known.error);  // which may quote the grammar, so the log gets less
+            end(*sequence, {"error: The reply's grammar could not be followed.", false});
             inbox_.wake();  // its slot is free for the next step
         }
         return true;

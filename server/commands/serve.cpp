@@ -138,8 +138,8 @@ void serve(const Config& config, const ModelLoader& loader) {
 
     // The engine ends its step, and finishes its writes to the cache folder.
     const auto stopped = std::async(std::launch::async, [&model] { model.reset(); });
-    if (stopped.wait_for(std::chrono::seconds(config.step_timeout)) == std::future_status::timeout) {
-        give_up("the engine did not stop in " + std::to_string(config.step_timeout) + " s (see --step-timeout)");
+    while (stopped.wait_for(monitor.check_interval()) == std::future_status::timeout) {
+        if (const std::optional<std::string> cause = monitor.check_stopping()) give_up(*cause);
     }
 }
 

@@ -17,11 +17,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto kHeadersTime = 10s;
 constexpr size_t kMaxHeaderBytes = size_t{64} << 10;
-constexpr auto kBodyPause = 10s;
 constexpr auto kSlowUpload = 5s;
-constexpr auto kWritePause = 30s;
 constexpr auto kLingerTime = 1s;
 
 }  // namespace
@@ -51,7 +48,7 @@ bool Connection::refill(Clock::time_point deadline) {
 bool Connection::await_request() {
     phase_ = Phase::kIdle;
     since_ = Clock::now();
-    if (read_failed_ || (!has_buffered() && !refill(since() + kIdleTime))) return false;
+    if (read_failed_ || (!has_buffered() && !refill(since() + patience_.idle))) return false;
     phase_ = Phase::kHeaders;
     since_ = Clock::now();
     request_bytes_ = 0;
@@ -67,7 +64,7 @@ void Connection::linger() {
 ssize_t Connection::read(std::span<char> bytes) {
     if (!in_request() && request_bytes_ > kMaxHeaderBytes) read_failed_ = true;
     if (!read_failed_ && !has_buffered()) {
-        read_failed_ = !refill(in_request() ? Clock::now() + kBodyPause : since() + kHeadersTime);
+        read_failed_ = !refill(in_request() ? Clock::now() + patience_.body_pause : since() + patience_.headers);
     }
     if (read_failed_) return -1;
     const size_t size = std::min(bytes.size(), unread_.size());
@@ -81,7 +78,7 @@ ssize_t Connection::write(std::span<const char> bytes) {
     while (true) {
         const ssize_t sent = send(socket_, bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
         if (sent >= 0 || errno != EAGAIN) return sent;
-        if (!wait(POLLOUT, Clock::now() + kWritePause)) return -1;
+        if (!wait(POLLOUT, Clock::now() + patience_.write_pause)) return -1;
     }
 }
 

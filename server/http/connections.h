@@ -14,15 +14,21 @@
 
 namespace reprise {
 
+// How long a client may keep the server waiting.
+struct Patience {
+    // Longer than clients and load balancers keep theirs, so that none sends into a connection as it closes.
+    std::chrono::milliseconds idle = std::chrono::seconds(75);
+    std::chrono::milliseconds headers = std::chrono::seconds(10);
+    std::chrono::milliseconds body_pause = std::chrono::seconds(10);
+    std::chrono::milliseconds write_pause = std::chrono::seconds(30);
+};
+
 // A client's socket, with a limit on every wait. One thread uses it; any may ask what it waits for, or drop it.
 class Connection {
 public:
     using Clock = std::chrono::steady_clock;
 
-    // Longer than clients and load balancers keep theirs, so that none sends into a connection as it closes.
-    static constexpr std::chrono::seconds kIdleTime{75};
-
-    explicit Connection(int socket) : socket_(socket) {}
+    explicit Connection(int socket, const Patience& patience = {}) : socket_(socket), patience_(patience) {}
     ~Connection();
     Connection(const Connection&) = delete;
     Connection& operator=(const Connection&) = delete;
@@ -56,6 +62,7 @@ private:
     bool refill(Clock::time_point deadline);
 
     const int socket_;
+    const Patience patience_;
     std::array<char, size_t{16} << 10> buffer_{};
     std::span<const char> unread_;
     bool read_failed_ = false;

@@ -78,7 +78,12 @@ private:
     void converse(Connection& connection) {
         ConnectionStream stream(connection);
         for (bool closed = false; !closed && connection.await_request();) {
-            const auto begin_body = [&](Request& /*request*/) { connection.begin_body(); };
+            const auto begin_body = [&](Request& request) {
+                // httplib would act on these by itself: cut a reply short, or refuse without a word.
+                request.ranges.clear();
+                request.headers.erase("Upgrade");
+                connection.begin_body();
+            };
             if (!process_request(stream, {}, 0, {}, 0, false, closed, begin_body)) return;
             // After headers that could not be read, nobody knows where the next request begins.
             closed = closed || !connection.in_request();
@@ -234,7 +239,8 @@ private:
             [](socket_t socket) { httplib::set_socket_opt(socket, SOL_SOCKET, SO_REUSEADDR, 1); });
         server_.set_tcp_nodelay(true);
         server_.set_payload_max_length(kMaxDiscardedBytes);
-        server_.set_keep_alive_timeout(Connection::kIdleTime);  // only for the Keep-Alive header
+        server_.set_keep_alive_timeout(
+            std::chrono::ceil<std::chrono::seconds>(Patience().idle));  // only for the Keep-Alive header
         server_.set_keep_alive_max_count(INT32_MAX);
     }
 
@@ -332,7 +338,6 @@ private:
                                            .check_connection = check_connection,
                                            .id = request_id(request, response),
                                            .api_key = route.needs_key ? key_of(request) : ""});
-        response.status = static_cast<int>(Status::kOk);  // or httplib would cut the reply to a Range header
         for (const auto& [name, value] : reply.headers) response.set_header(name, value);
         if (reply.stream) {
             send_events(request, response, std::move(reply.stream));

@@ -1,11 +1,16 @@
 #include "server/monitoring/log.h"
 
+#include <poll.h>
 #include <spdlog/fmt/chrono.h>
-#include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/sinks/base_sink.h>
 #include <spdlog/spdlog.h>
+#include <unistd.h>
 
 #include <cmath>
+#include <cstdio>
+#include <mutex>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "server/json/json.h"
 
@@ -14,7 +19,29 @@ namespace {
 
 // Exists only for JSON logs. Its messages are JSON objects, whose members join the line's own.
 constexpr const char* kFieldLogger = "fields";
-constexpr std::string_view kBetweenIds = " request_id=";
+constexpr int kReaderPatienceMs = 1000;
+
+// Drops lines while nobody reads them, since a full pipe or a paused terminal would halt the engine and its watchdog.
+class StandardError final : public spdlog::sinks::base_sink<std::mutex> {
+    void sink_it_(const spdlog::details::log_msg& entry) override {
+        pollfd output{.fd = STDERR_FILENO, .events = POLLOUT};
+        if (poll(&output, 1, dropped_ == 0 ? kReaderPatienceMs : 0) == 0) {
+            ++dropped_;
+            return;
+        }
+        spdlog::memory_buf_t lines;
+        if (dropped_ > 0) {
+            const std::string text = fmt::format("The log was not read, and lost {} lines", std::exchange(dropped_, 0));
+            formatter_->format({{}, spdlog::level::warn, text}, lines);
+        }
+        formatter_->format(entry, lines);
+        std::fwrite(lines.data(), 1, lines.size(), stderr);
+    }
+
+    void flush_() override {}
+
+    size_t dropped_ = 0;
+};
 
 class JsonLines final : public spdlog::formatter {
 public:
@@ -41,9 +68,10 @@ void log_fields(const Json& fields, const std::string& text) {
 }  // namespace
 
 void start_log(std::string_view format) {
-    spdlog::set_default_logger(spdlog::stderr_logger_mt("reprise"));
+    const auto sink = std::make_shared<StandardError>();
+    spdlog::set_default_logger(std::make_shared<spdlog::logger>("reprise", sink));
     if (format == "json") {
-        spdlog::stderr_logger_mt(kFieldLogger);
+        spdlog::register_logger(std::make_shared<spdlog::logger>(kFieldLogger, sink));
         spdlog::set_formatter(std::make_unique<JsonLines>());
     } else {
         spdlog::set_pattern("%Y-%m-%d %H:%M:%S.%e %l %v");
@@ -51,16 +79,18 @@ void start_log(std::string_view format) {
 }
 
 std::string log_label(const std::string& reply_id, const std::string& request_id) {
-    return reply_id + std::string(kBetweenIds) + request_id;
+    return request_id + " " + reply_id;
 }
 
 void log_request(const RequestSummary& request) {
     const auto ms = [](double seconds) { return std::llround(seconds * 1000); };
-    const size_t between = request.id.find(kBetweenIds);
+    const size_t space = request.id.find(' ');
+    const std::string request_id = request.id.substr(0, space);
+    const std::string id = request.id.substr(space + 1);
     log_fields(
         {{"message", "request"},
-         {"id", request.id.substr(0, between)},
-         {"request_id", between == std::string::npos ? "" : request.id.substr(between + kBetweenIds.size())},
+         {"id", id},
+         {"request_id", request_id},
          {"prompt", request.prompt_tokens},
          {"matched", request.matched},
          {"restored", request.restored},
@@ -73,11 +103,12 @@ void log_request(const RequestSummary& request) {
          {"prompt_ms", ms(request.prompt_seconds)},
          {"reply_ms", ms(request.reply_seconds)},
          {"finish", request.finish}},
-        fmt::format("{} prompt={} matched={} restored={} replayed={} generated={} drafts={}/{} preempted={} "
-                    "queue_ms={} prompt_ms={} reply_ms={} finish={}",
-                    request.id, request.prompt_tokens, request.matched, request.restored, request.replayed,
-                    request.generated, request.drafts_accepted, request.drafts_offered, request.preemptions,
-                    ms(request.queue_seconds), ms(request.prompt_seconds), ms(request.reply_seconds), request.finish));
+        fmt::format(
+            "{} request_id={} prompt={} matched={} restored={} replayed={} generated={} drafts={}/{} preempted={} "
+            "queue_ms={} prompt_ms={} reply_ms={} finish={}",
+            id, request_id, request.prompt_tokens, request.matched, request.restored, request.replayed,
+            request.generated, request.drafts_accepted, request.drafts_offered, request.preemptions,
+            ms(request.queue_seconds), ms(request.prompt_seconds), ms(request.reply_seconds), request.finish));
 }
 
 void log_refusal(const std::string& request_id, const std::string& route, int status, const std::string& code) {

@@ -11,7 +11,8 @@ namespace reprise {
 // `format` is text or json.
 void start_log(std::string_view format);
 
-// The engine knows a request by one string. This one gives `log_request` both of its ids.
+// The engine knows a request by one string. This one gives `log_request` both of its ids, and ends with the reply's,
+// to which a choice's number may be added.
 std::string log_label(const std::string& reply_id, const std::string& request_id);
 void log_request(const RequestSummary& request);
 // A request that was answered with an error status.

@@ -6,14 +6,18 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "backends/system/pulse.h"
 #include "server/api/openai.h"
 #include "server/monitoring/log.h"
 
 namespace reprise {
 namespace {
 
-Json describe(const RunningRequest& request) {
-    return {{"phase", request.reading ? "prompt" : "reply"},
+// A request's counts, its cache hits above all, are no business of another key.
+Json describe(const RunningRequest& request, bool with_counts) {
+    const char* phase = request.reading ? "prompt" : "reply";
+    if (!with_counts) return {{"phase", phase}};
+    return {{"phase", phase},
             {"prompt_tokens", request.prompt_tokens},
             {"position", request.position},
             {"cached_tokens", request.cached_tokens},
@@ -53,18 +57,26 @@ Monitor::Duration Monitor::check_interval() const {
 }
 
 // Time is counted in checks, so that a process that was suspended does not take that for a hang.
+Monitor::Duration Monitor::time_without_progress(uint64_t step) {
+    const uint64_t progress = step + cpu_pulse.count();
+    const bool stuck = std::exchange(last_progress_, progress) == progress && step != 0;
+    checks_without_progress_ = stuck ? checks_without_progress_ + 1 : 0;
+    return checks_without_progress_ * check_interval();
+}
+
 std::optional<std::string> Monitor::check() {
     const EngineStatus status = engine_.load()->status();
     if (!status.device_lost.empty()) return status.device_lost;
-    const bool same_step = status.step != 0 && status.step == last_step_;
-    last_step_ = status.step;
-    checks_in_step_ = same_step ? checks_in_step_ + 1 : 0;
+    const Duration stuck = time_without_progress(status.step);
+    const bool stalled = stuck >= step_timeout_ / 2;
+    if (!stalled_.exchange(stalled) && stalled) spdlog::warn("A step has made no progress for {:.1f} s", stuck.count());
+    if (stuck < step_timeout_) return std::nullopt;
+    return fmt::format("a step made no progress in {} s (see --step-timeout)", step_timeout_.count());
+}
 
-    const Duration taken = checks_in_step_ * check_interval();
-    const bool stalled = taken >= step_timeout_ / 2;
-    if (!stalled_.exchange(stalled) && stalled) spdlog::warn("A step has taken {:.1f} s so far", taken.count());
-    if (taken < step_timeout_) return std::nullopt;
-    return fmt::format("a step did not finish in {} s (see --step-timeout)", step_timeout_.count());
+std::optional<std::string> Monitor::check_stopping() {
+    if (time_without_progress(UINT64_MAX) < step_timeout_) return std::nullopt;
+    return fmt::format("the engine did not stop in {} s (see --step-timeout)", step_timeout_.count());
 }
 
 void Monitor::note_request(const RequestSummary& request) {
@@ -99,7 +111,7 @@ HttpResponse Monitor::status() const {
     if (engine == nullptr) throw still_loading();
     const EngineStatus status = engine->status();
     Json requests = Json::array();
-    for (const RunningRequest& request : status.running) requests.push_back(describe(request));
+    for (const RunningRequest& request : status.running) requests.push_back(describe(request, !several_keys_));
     const auto uptime = std::chrono::floor<std::chrono::seconds>(std::chrono::steady_clock::now() - started_);
     const char* serving = stalled_ ? "stalled" : "ready";
     return {to_text({{"model", model_},

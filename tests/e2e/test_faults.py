@@ -6,6 +6,7 @@ import resource
 import signal
 import socket
 import subprocess
+import time
 import urllib.error
 
 import pytest
@@ -13,7 +14,7 @@ import pytest
 from server import DIRECT, REPRISE, environment, eventually, serve
 
 FAULTY = REPRISE.with_name("probe_faulty_server")
-NAN, HELD, NO_MEMORY, LOST = 9001, 9002, 9003, 9004  # seeds, from tests/probes/faulty_server.cpp
+NAN, HELD, NO_MEMORY, LOST, SLOW = range(9001, 9006)  # seeds, from tests/probes/faulty_server.cpp
 COMPLETIONS = "/v1/completions"
 
 
@@ -55,10 +56,10 @@ def healthy(tiny_server):
     return lambda seed: tiny_server.post(COMPLETIONS, request(seed))["choices"][0]
 
 
-def hold(server, gate):
+def hold(server, gate, seed=HELD):
     """Returns a stream in whose step the engine waits until the gate is removed."""
     gate.touch()
-    stream = start(server, HELD)
+    stream = start(server, seed)
     eventually(lambda: any(slot["generated_tokens"] > 40 for slot in server.get("/status")["slots"]["requests"]))
     return stream
 
@@ -145,6 +146,41 @@ def test_a_hung_step_cannot_hold_up_a_stop(faulty, gate):
         hung = hold(server, gate)
         server.process.send_signal(signal.SIGINT)
         assert "message" in ending(hung) and server.process.wait(60) == 1
+
+
+def test_a_slow_step_is_no_hang_even_during_a_stop(faulty, gate):
+    with faulty("--step-timeout", 1) as server:
+        slow = hold(server, gate, SLOW)
+        time.sleep(1.5)
+        assert server.get("/health")
+        server.process.send_signal(signal.SIGINT)
+        assert ending(slow)["code"] == "shutting_down"
+        time.sleep(1.5)
+        gate.unlink()
+        assert server.process.wait(60) == 0
+
+
+def test_time_spent_suspended_is_no_hang(faulty, gate, healthy):
+    with faulty("--step-timeout", 3) as server:
+        held = hold(server, gate)
+        time.sleep(0.4)  # for the watchdog to see this step
+        server.process.send_signal(signal.SIGSTOP)
+        time.sleep(3)
+        server.process.send_signal(signal.SIGCONT)
+        time.sleep(0.4)
+        gate.unlink()
+        assert ending(held) == healthy(HELD)["text"]
+
+
+def test_with_several_keys_the_status_shows_no_requests_counts(faulty, gate):
+    def running():
+        return json.load(server.open("/status", None, {"X-Api-Key": "second"}))["slots"]["requests"]
+
+    with faulty("--api-key", "first", "--api-key", "second") as server:
+        gate.touch()
+        with server.open(COMPLETIONS, request(HELD, stream=True), {"X-Api-Key": "first"}):
+            eventually(lambda: running() == [{"phase": "reply"}])
+            gate.unlink()
 
 
 def test_a_lost_device_ends_the_streams_and_the_process(faulty, gate):

@@ -73,7 +73,15 @@ def test_large_bodies_share_a_limit_that_spares_small_ones(tiny_server):
 
 
 def test_a_reply_is_whole_despite_a_range(tiny_server):
-    assert json.load(tiny_server.open("/health", None, {"Range": "bytes=0-3"})) == {"status": "ok"}
+    for part in "bytes=0-3", "bytes=999-":
+        assert json.load(tiny_server.open("/health", None, {"Range": part})) == {"status": "ok"}
+
+
+def test_a_client_that_asks_for_a_websocket_hears_a_refusal(tiny_server):
+    connection = tiny_server.connect()
+    upgrade = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Version": "13"}
+    connection.request("GET", "/v1/responses", headers=upgrade | {"Sec-WebSocket-Key": "A" * 22 + "=="})
+    assert connection.getresponse().status == 405
 
 
 def test_a_stream_has_no_chunks_in_http_1_0(tiny_server):

@@ -1,9 +1,14 @@
 """Metrics, status, request ids and logs."""
 
 import datetime
+import fcntl
 import json
+import os
+import re
+import subprocess
+import urllib.request
 
-from server import eventually, serve
+from server import DIRECT, REPRISE, environment, eventually, serve
 
 COMPLETIONS = "/v1/completions"
 REQUEST = {"prompt": [7, 8, 9] * 30, "max_tokens": 20, "temperature": 0, "ignore_eos": True}
@@ -50,6 +55,8 @@ def test_a_request_id_is_the_clients_if_it_is_plain(tiny_server):
     assert answered_with("trace-1") == "trace-1" and answered_with("trace-2", {}) == "trace-2"
     tiny_server.wait_for_log(r"cmpl-\w+ request_id=trace-1 prompt=90 ")
     tiny_server.wait_for_log("refused request_id=trace-2 route=/v1/completions status=400")
+    assert answered_with("trace-3", REQUEST | {"n": 2}) == "trace-3"
+    tiny_server.wait_for_log(r"cmpl-\w+-1 request_id=trace-3 prompt=90 ")
     made = {answered_with(sent) for sent in (None, None, "forged%0Aline", "x" * 129)}
     assert len(made) == 4 and all(made_id.startswith("req_") for made_id in made)
     assert "forged" not in tiny_server.log()
@@ -71,3 +78,22 @@ def test_json_logs_have_fields_and_none_of_the_clients_text(tiny_model):
     age = datetime.datetime.now(datetime.UTC) - datetime.datetime.fromisoformat(started["time"])
     assert started["level"] == "info" and abs(age) < datetime.timedelta(hours=1)
     assert "private" not in log
+
+
+def test_a_log_that_nobody_reads_stops_nothing(tiny_model):
+    def complete():
+        body = json.dumps(REQUEST | {"max_tokens": 1}).encode()
+        assert DIRECT.open(urllib.request.Request(url + COMPLETIONS, body), timeout=60).status == 200
+
+    command = [REPRISE, "serve", "-m", tiny_model, "--port", "0", "--threads", "1"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, env=environment()) as process:
+        try:
+            url = next(line for line in process.stderr if b"Serving" in line).split()[-1].decode()
+            room = fcntl.fcntl(process.stderr, fcntl.F_SETPIPE_SZ, 4096)
+            for _ in range(room // 100):
+                complete()
+            os.read(process.stderr.fileno(), room)
+            process.terminate()
+            assert re.search(rb"not read, and lost [1-9]", process.stderr.read()) and process.wait(60) == 0
+        finally:
+            process.kill()

@@ -104,6 +104,8 @@ TEST_CASE("A mask that is slow holds up only its own request, which can still be
 TEST_CASE("A guide that fails ends its own request, and the next takes its slot") {
     EngineOptions options = plain_options();
     options.slots = 1;
+    std::string logged;
+    options.on_request_end = [&](const RequestSummary& request) { logged += request.finish; };
     Rig rig(kSmallHybrid, options, 512, false, GENERATE(false, true));
     const auto give_up = [](size_t length) {
         if (length == 30) throw std::runtime_error("too complex");
@@ -114,6 +116,7 @@ TEST_CASE("A guide that fails ends its own request, and the next takes its slot"
     rig.drain();
     CHECK(failing->choices.size() == 30);
     CHECK(failing->error.ends_with("too complex"));
+    CHECK(logged == "error: The reply's grammar could not be followed.length");
     CHECK(next->finish == FinishReason::kLength);
 }
 

@@ -1,5 +1,5 @@
 // `reprise serve` over a backend that goes wrong in the middle of the first reply with a certain seed. While the file
-// that FAULT_GATE names exists, loading and the held step wait.
+// that FAULT_GATE names exists, loading and the held step wait, and the slow step works.
 #include <chrono>
 #include <csignal>
 #include <cstdlib>
@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "backends/device_lost.h"
+#include "backends/system/thread_pool.h"
 #include "server/commands/serve.h"
 #include "server/monitoring/log.h"
 
@@ -18,10 +19,22 @@ constexpr uint64_t kNanSeed = 9001;
 constexpr uint64_t kHeldSeed = 9002;
 constexpr uint64_t kNoMemorySeed = 9003;
 constexpr uint64_t kLostSeed = 9004;
+constexpr uint64_t kSlowSeed = 9005;
+
+// Returns false at once if the gate is open.
+bool pause_at_gate() {
+    const char* gate = std::getenv("FAULT_GATE");
+    if (gate == nullptr || !std::filesystem::exists(gate)) return false;
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    return true;
+}
 
 void wait_at_gate() {
-    const char* gate = std::getenv("FAULT_GATE");
-    while (gate != nullptr && std::filesystem::exists(gate)) std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    while (pause_at_gate()) continue;
+}
+
+void work_at_gate() {
+    ThreadPool(1).for_each(20'000, [](int /*task*/, int /*thread*/) { pause_at_gate(); });
 }
 
 class FaultyBackend final : public Backend {
@@ -45,6 +58,7 @@ public:
             switch (sequence.sampling->seed) {
                 case kNanSeed: fill_with_nan(sequence.state); break;
                 case kHeldSeed: wait_at_gate(); break;
+                case kSlowSeed: work_at_gate(); break;
                 case kNoMemorySeed: throw std::bad_alloc();
                 case kLostSeed: throw DeviceLost("the device was lost");
                 default: break;
