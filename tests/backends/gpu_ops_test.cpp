@@ -28,7 +28,9 @@ public:
             const size_t at = reverses ? stage_start : launches.size();
             launches.insert(launches.begin() + static_cast<int>(at), launch)->overlaps = false;
         }
-        if (all[0].kernel == "embed") model_stages = std::ranges::count(all, false, &Launch::overlaps);
+        // A real GPU also records every larger step, at the start.
+        const bool one_row = all[0].kernel == "embed" && all[0].groups.x == 1;
+        if (one_row) model_stages = std::ranges::count(all, false, &Launch::overlaps);
         return WrappedDevice::record(launches);
     }
 
