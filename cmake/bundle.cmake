@@ -1,5 +1,5 @@
 # Runs at install. Copies the shared libraries that are not the system's, and the licences of all that is shipped.
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.25...4.3)
 set(root "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}")
 set(licenses "${root}/share/doc/reprise/licenses")
 # Packages whose code is inside the program, or in a copy that the build has renamed.
