@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "engine/files/errors.h"
+#include "engine/files/safetensors.h"
 
 namespace reprise {
 namespace {
@@ -97,6 +98,7 @@ void check_magic(const MappedFile& file, Reader& reader) {
         if (file.name().ends_with(".safetensors") || file.name().ends_with(".json")) {
             fail("not a GGUF file; for a Hugging Face model, name its folder");
         }
+        refuse_pickled(file.name());
         fail("{} is not a GGUF file", file.name());
     }
     reader.take(4);

@@ -18,10 +18,21 @@ WeightType float_type(const std::string& tensor, const std::string& name) {
 
 }  // namespace
 
+void refuse_pickled(const std::string& name) {
+    if (name.starts_with("pytorch_model") && name.ends_with(".bin")) {
+        fail("{} is not read; load the model in transformers, and save_pretrained() writes it as safetensors", name);
+    }
+    if (name.ends_with(".pth")) fail("{} is not read; use a GGUF or safetensors release of the model", name);
+}
+
 std::vector<std::string> safetensors_file_names(const std::filesystem::path& folder) {
     if (std::filesystem::exists(folder / kSafetensorsFile)) return {kSafetensorsFile};
     const JsonValue index = JsonValue::read(folder / kSafetensorsIndex);
-    if (!index) fail("the folder has no {} or {}; weights must be safetensors", kSafetensorsFile, kSafetensorsIndex);
+    if (!index) {
+        for (const auto& entry : std::filesystem::directory_iterator(folder))
+            refuse_pickled(entry.path().filename().string());
+        fail("the folder has no {} or {}; weights must be safetensors", kSafetensorsFile, kSafetensorsIndex);
+    }
     std::set<std::string> names;
     for (const JsonValue& entry : index["weight_map"].items()) {
         const std::string name = entry.text();

@@ -12,6 +12,9 @@ namespace reprise {
 inline constexpr char kSafetensorsFile[] = "model.safetensors";
 inline constexpr char kSafetensorsIndex[] = "model.safetensors.index.json";
 
+// Throws, saying what to do instead, if this is the name of a file of PyTorch's own weights.
+void refuse_pickled(const std::string& name);
+
 // The files that hold a folder's weights, relative to it: the one file if it is there, or else what the index names.
 std::vector<std::string> safetensors_file_names(const std::filesystem::path& folder);
 

@@ -80,6 +80,7 @@ Selection select_files(const std::set<std::string>& names, const std::string& qu
              quant.empty() ? "no file is an obvious choice" : "no file matches " + quant, fmt::join(models, ", "));
     }
     if (has_folder) fail("the repository has safetensors but no GGUF file; leave out ':{}' and use --quantize", quant);
+    for (const std::string& name : names) refuse_pickled(name);
     fail("the repository has neither a GGUF model nor safetensors with config.json and tokenizer.json");
 }
 

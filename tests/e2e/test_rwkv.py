@@ -5,6 +5,8 @@ import re
 from pathlib import Path
 
 import pytest
+import torch
+import transformers
 from commands import inspect, refusal
 from mock_hub import REPO, mock_hub
 from models import edit_json, make_tiny_model, read_weights, write_gguf, write_weights
@@ -23,6 +25,10 @@ def make_world_model(folder, vocabulary):
         path.unlink()
     (folder / WORLD_VOCABULARY.name).write_bytes(vocabulary)
     return folder
+
+
+def hub_environment(hub, cache):
+    return environment({"HF_ENDPOINT": hub.url, "HF_HUB_CACHE": str(cache), "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"})
 
 
 @pytest.fixture(scope="module")
@@ -59,8 +65,25 @@ def test_world_has_one_control_token_which_alone_stops_a_reply(world_folder, wor
 def test_a_folder_on_the_hub_needs_no_tokenizer_json(world_folder, tmp_path):
     with mock_hub() as hub:
         hub.publish({path.name: path.read_bytes() for path in world_folder.iterdir() if path.suffix != ".gguf"})
-        env = environment({"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path)})
-        assert inspect(REPO, env=env | {"HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"})["tokenizer"] == "World"
+        assert inspect(REPO, env=hub_environment(hub, tmp_path))["tokenizer"] == "World"
+
+
+def test_pickled_weights_are_refused_with_advice_that_works(tmp_path):
+    folder = make_tiny_model(tmp_path / "model", "rwkv4")
+    weights = read_weights(folder)
+    (folder / "model.safetensors").unlink()
+    for name, advice in [("model.pth", "use a GGUF"), ("pytorch_model.bin", "save_pretrained()")]:
+        torch.save(weights, folder / name)
+        assert advice in refusal("inspect", "-m", folder / name)
+        with mock_hub() as hub:
+            hub.publish({file: (folder / file).read_bytes() for file in (name, "config.json", "tokenizer.json")})
+            assert advice in refusal("pull", REPO, env=hub_environment(hub, tmp_path / f"hub-{name}"))
+    (folder / "model.pth").unlink()
+    assert "save_pretrained()" in refusal("inspect", "-m", folder)
+
+    transformers.AutoModelForCausalLM.from_pretrained(folder).save_pretrained(folder)
+    torch.testing.assert_close(read_weights(folder), weights, rtol=0, atol=0)
+    inspect(folder)
 
 
 def test_a_damaged_world_vocabulary_is_refused(tmp_path):
