@@ -124,7 +124,7 @@ TEST_CASE("quantised experts and activations agree with their plain twins", "[.g
     CHECK(error_of(with_experts(272, 16, WeightType::kF16, WeightType::kQ8_0), device, steps) < kOneCode);
 }
 
-TEST_CASE("experts and activations agree with their plain twins on tensor cores", "[.gpu]") {
+TEST_CASE("experts and activations agree with their plain twins on tensor cores", "[tensor][.gpu]") {
     check_units(cuda::TensorCores(), {"tensor_experts_16", "tensor_experts_64", "tensor_experts_floats"});
 }
 

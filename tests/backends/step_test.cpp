@@ -28,6 +28,11 @@ void for_each_variant(const Body& body) {
     body();
 }
 
+// A software GPU is slow, and needs only a few pages, since it has no spans of attention.
+int length_to_read() {
+    return gpu_device() && gpu_device()->info().type == gpu::DeviceType::kSoftware ? 210 : kLength;
+}
+
 // Each kind of program with its seeds. A hybrid has the most options.
 std::vector<std::pair<Layers, unsigned>> cases(unsigned hybrid_seeds, unsigned other_seeds) {
     std::vector<std::pair<Layers, unsigned>> all;
@@ -41,15 +46,16 @@ std::vector<std::pair<Layers, unsigned>> cases(unsigned hybrid_seeds, unsigned o
 }  // namespace
 
 TEST_CASE("every op agrees with its plain twin", "[device]") {
+    const int length = length_to_read();
     for (const auto& [layers, seed] : cases(6, 3)) {
         CAPTURE(static_cast<int>(layers), seed);
         Random random(seed);
         const Program program = RandomProgram(seed, false, layers).program;
         const std::vector<Token> tokens = random_tokens(random);
-        const auto expected = plain_logprobs(program, tokens);
+        const auto expected = plain_logprobs(program, std::span(tokens).first(length));
         for_each_variant([&] {
             Reader reader{0, tokens};
-            reader.read_to(*start(program, 2), kLength);
+            reader.read_to(*start(program, 2), length);
             CHECK(worst_error(reader, expected) < 1e-3);  // a key or value may round to the other 16-bit neighbour
         });
     }
@@ -91,28 +97,38 @@ TEST_CASE("attention over a long context agrees with its plain twin, row by row 
     for (Token& token : tokens) token = pick(random, 0, kVocab - 1);
     std::vector<BufferId> pages(kLong / kPageTokens + 1);
     std::iota(pages.rbegin(), pages.rend(), 0);
-    const auto backend = start(program, 2);
-    const auto read = [&](int position, int rows, int outputs) {
-        return run_alone(*backend, {.tokens = tokens,
-                                    .prompt_length = kLong,
-                                    .position = position,
-                                    .rows = rows,
-                                    .pages = pages,
-                                    .outputs = outputs,
-                                    .sampling = &kScoring})
+    const auto read = [&](Backend& backend, int position, int rows, int outputs) {
+        return run_alone(backend, {.tokens = tokens,
+                                   .prompt_length = kLong,
+                                   .position = position,
+                                   .rows = rows,
+                                   .pages = pages,
+                                   .outputs = outputs,
+                                   .sampling = &kScoring})
             .choices;
     };
-    for (int position = 0; position < kLong - 200; position += 200) read(position, 200, 0);
-    const std::vector<TokenChoice> choices = read(kLong - 200, 200, kLast);
+    // The earlier pages come from a program that only stores, which is much quicker.
+    Program storing = program;
+    storing.ops.pop_back();
+    storing.hidden = 0;
+    const auto writer = start(storing, 2);
+    for (int position = 0; position < kLong - 200; position += 200) read(*writer, position, 200, 0);
+    const auto backend = start(program, 2);
+    for (int position = 0; position < kLong - 200; position += kPageTokens) {
+        const BufferId page = pages[position / kPageTokens];
+        const int filled = std::min(kPageTokens, kLong - 200 - position);
+        backend->upload(Pool::kPage, page, bytes_of(*writer, Pool::kPage, page, filled));
+    }
+    const std::vector<TokenChoice> choices = read(*backend, kLong - 200, 200, kLast);
     const auto expected = plain_logprobs(program, tokens);
     for (int i = 0; i < kLast; ++i) {
         CHECK(std::abs(choices[i].logprob - expected[kLong - kLast + i][choices[i].token]) < 1e-3);
-        CHECK((read(kLong - kLast + i, 1, 1)[0] == choices[i]));
+        CHECK((read(*backend, kLong - kLast + i, 1, 1)[0] == choices[i]));
     }
 }
 
 TEST_CASE("results and state bits do not depend on steps, replay, checkpoints, neighbours or threads", "[device]") {
-    for_each_variant([] {
+    for_each_variant([length = length_to_read()] {
         for (const auto& [layers, seed] : cases(4, 3)) {
             CAPTURE(static_cast<int>(layers), seed);
             Random random(seed);
@@ -120,21 +136,21 @@ TEST_CASE("results and state bits do not depend on steps, replay, checkpoints, n
             const std::vector<Token> tokens = random_tokens(random);
             const auto straight = start(program, 1);
             Reader alone{0, tokens};
-            const int mark = pick(random, 1, kLength - 1);
+            const int mark = pick(random, 1, length - 1);
             alone.read_to(*straight, mark);
             const auto state_at_mark = bytes_of(*straight, Pool::kState, 0);
-            alone.read_to(*straight, kLength);
+            alone.read_to(*straight, length);
 
             const auto backend = start(program, 2 + static_cast<int>(seed % 2));
             std::vector<Reader> crowd{{0, random_tokens(random)}, {1, tokens}, {2, tokens}};
-            const auto unfinished = [](const Reader& reader) {
-                return reader.position < kLength || reader.pending > 0;
+            const auto unfinished = [&](const Reader& reader) {
+                return reader.position < length || reader.pending > 0;
             };
             while (std::ranges::any_of(crowd, unfinished)) {
                 std::vector<SequenceStep> steps;
                 for (Reader& reader : crowd) {
                     const int rows =
-                        std::min(kLength - reader.position, pick(random, 0, pick(random, 0, 3) == 0 ? 80 : 3));
+                        std::min(length - reader.position, pick(random, 0, pick(random, 0, 3) == 0 ? 80 : 3));
                     const bool fold = rows == 0 || reader.pending + rows > kRecords || pick(random, 0, 5) == 0;
                     const int oldest = reader.position - static_cast<int>(reader.pending);
                     if (oldest <= mark && mark <= reader.position + rows) reader.saves.push_back({mark, 8 + reader.id});

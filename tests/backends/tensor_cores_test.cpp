@@ -60,7 +60,7 @@ struct History {
 
 }  // namespace
 
-TEST_CASE("tensor-core matmuls agree with plain loops for every weight type", "[.gpu]") {
+TEST_CASE("tensor-core matmuls agree with plain loops for every weight type", "[tensor][.gpu]") {
     int round = 0;
     for (const WeightTypeInfo& info : kWeightTypes) {
         for (const bool gated : {false, true}) {
@@ -113,7 +113,7 @@ TEST_CASE("tensor-core matmuls agree with plain loops for every weight type", "[
     }
 }
 
-TEST_CASE("tensor-core attention agrees with plain loops on a ragged batch", "[.gpu]") {
+TEST_CASE("tensor-core attention agrees with plain loops on a ragged batch", "[tensor][.gpu]") {
     constexpr int kBucket = 64;
     for (const auto& [size, heads, kv_heads] : {std::tuple(64, 2, 2), {128, 6, 2}, {256, 6, 1}}) {
         CAPTURE(size);

@@ -1,4 +1,4 @@
-"""Crowds, threads, the cache, restarts and drafts change no answer, for every family on the CPU and on Vulkan."""
+"""Crowds, threads, the cache, restarts and drafts change no answer: every family on the CPU, every op on Vulkan."""
 
 import itertools
 import random
@@ -21,6 +21,9 @@ SAMPLERS = [
     {"temperature": 1, "top_k": 40, "top_p": 0.95},
     {"temperature": 0.7, "presence_penalty": 0.5, "frequency_penalty": 0.1, "repetition_penalty": 1.2},
 ]
+# The ops of the families that Vulkan leaves out are all in qwen35moe.
+SETTINGS = [(family, "cpu") for family in FAMILIES]
+SETTINGS += [(family, "vulkan") for family in FAMILIES if family not in ("llama", "qwen3", "qwen35", "qwen3next")]
 
 
 class Setting:
@@ -43,7 +46,7 @@ class Setting:
         return serve(self.model, "--quantize", "Q4_0", *flags, env=LAVAPIPE | {"LP_NUM_THREADS": "0"})
 
 
-@pytest.fixture(scope="module", params=itertools.product(FAMILIES, ["cpu", "vulkan"]), ids="-".join)
+@pytest.fixture(scope="module", params=SETTINGS, ids="-".join)
 def setting(request, tmp_path_factory):
     return Setting(*request.param, tmp_path_factory.mktemp("-".join(request.param)))
 
