@@ -33,8 +33,4 @@ std::string lark_regex(std::string_view pattern) {
     return pattern.empty() ? lark_text("") : literal + '/';
 }
 
-std::string lark_control(Token token) {
-    return "<[" + std::to_string(token) + "]>";
-}
-
 }  // namespace reprise

@@ -5,8 +5,6 @@
 #include <string>
 #include <string_view>
 
-#include "sampling/params.h"
-
 namespace reprise {
 
 // The texts that an answer may have, in llguidance's dialect of Lark. A stop token may follow any of them, and nothing
@@ -17,11 +15,10 @@ struct Grammar {
     std::string field;  // of the request, to blame if it does not compile
 };
 
-// Expressions that match a text, a regular expression, and a control token. A token that a reply shows, such as
-// <tool_call>, is matched as text.
+// Expressions that match a text and a regular expression. A token that a reply shows, such as <tool_call>, is matched
+// as text.
 std::string lark_text(std::string_view text);
 std::string lark_regex(std::string_view pattern);
-std::string lark_control(Token token);
 
 // Free text that may come before the answer.
 struct Reasoning {

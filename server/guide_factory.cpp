@@ -6,6 +6,7 @@
 
 #include "sampling/reasoning_guide.h"
 #include "server/api_error.h"
+#include "server/reply/choice_reader.h"
 
 namespace reprise {
 
@@ -14,7 +15,7 @@ std::shared_ptr<const TokenTable> GuideFactory::table() {
     if (!table_) {
         auto table = std::make_shared<TokenTable>(std::vector(stop_tokens_.begin(), stop_tokens_.end()));
         for (Token token = 0; token < vocab_; ++token) {
-            table->add(tokenizer_.name(token), tokenizer_.name(token) != tokenizer_.text(token));
+            table->add(tokenizer_.name(token), tokenizer_.name(token) != shown_text(tokenizer_, token));
         }
         table_ = std::move(table);
     }

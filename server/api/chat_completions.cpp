@@ -45,8 +45,8 @@ Field function_of(const Field& tool) {
 }
 
 void read_tools(const Field& body, Conversation& conversation) {
-    for (size_t i = 0; i < count_tools(body["tools"]); ++i) {
-        conversation.tools.push_back(read_tool(function_of(body["tools"].item(i)), "parameters"));
+    for (const Field& tool : tool_list(body["tools"])) {
+        conversation.tools.push_back(read_tool(function_of(tool), "parameters"));
     }
     if (const Field parallel = body["parallel_tool_calls"]) conversation.parallel_calls = parallel.boolean();
     const Field choice = body["tool_choice"];
@@ -55,9 +55,7 @@ void read_tools(const Field& body, Conversation& conversation) {
     const Field allowed = choice["allowed_tools"];
     if (!allowed) return demand_call(conversation, function_of(choice)["name"].string(), choice);
     std::vector<std::string> names;
-    for (size_t i = 0; i < count_tools(allowed["tools"]); ++i) {
-        names.push_back(function_of(allowed["tools"].item(i))["name"].string());
-    }
+    for (const Field& tool : tool_list(allowed["tools"])) names.push_back(function_of(tool)["name"].string());
     allow_only(conversation, names, allowed);
     set_tool_choice(conversation, allowed["mode"].string(), allowed["mode"]);
 }
@@ -94,7 +92,7 @@ private:
         const std::string text = text_of(part.deltas);
         const std::string reasoning = text_of(part.deltas, Delta::Kind::kReasoning);
         Json calls = tool_calls(part, streamed);
-        if (!text.empty() || (calls.empty() && (!streamed || reasoning.empty()))) {
+        if (!text.empty() || calls.empty()) {
             message["content"] = text;
         } else if (!streamed) {
             message["content"] = nullptr;

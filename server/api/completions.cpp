@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "server/api/conversation_fields.h"
 #include "server/api/dialect.h"
 #include "server/api/openai.h"
 #include "server/reply/utf8.h"
@@ -125,7 +126,7 @@ Call read_completion(const Field& body, const ServedModel& model) {
         call.options.sampling.logprobs = true;
         call.options.sampling.top_logprobs = static_cast<int>(top.integer(0, kMaxTopLogprobs));
     }
-    const bool echo = body["echo"] && body["echo"].boolean();
+    const bool echo = is_true(body["echo"]);
     call.options.score_prompt = echo && call.options.sampling.logprobs;
     call.writer = std::make_unique<CompletionWriter>(call, body, model, echo);
     return call;

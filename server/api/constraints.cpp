@@ -1,60 +1,30 @@
 #include "server/api/constraints.h"
 
-#include <cmath>
 #include <nlohmann/json.hpp>
 #include <utility>
 
 #include "server/api_error.h"
+#include "server/json/schema_grammar.h"
 
 namespace reprise {
 namespace {
 
-constexpr const char* kAnyObject = R"({"type":"object"})";
-constexpr int kMaxCounted = 20'000;
-constexpr double kUnreachableCount = 1 << 24;  // more than any context has tokens
-constexpr int64_t kWidestBound = (int64_t{1} << 53) - 1;
-
-// Generators of schemas write their types' limits, such as 2147483647 items or the range of 64 bits. llguidance cannot
-// take those, so they are replaced in ways that let no invalid value through.
-void tame_type_limits(Json& node) {
-    if (!node.contains("type")) return;
-    const auto number = [&](const char* key) {
-        return node.contains(key) && node[key].is_number() ? node[key].get<double>() : 0;
-    };
-    for (const char* keyword : {"maxItems", "maxProperties"}) {
-        if (number(keyword) >= kUnreachableCount) node.erase(keyword);
-    }
-    if (number("minimum") < -kWidestBound) node["minimum"] = -kWidestBound;
-    if (number("maximum") > kWidestBound) node["maximum"] = kWidestBound;
-}
-
-// llguidance writes out a rule for each counted item before it looks at its own limits.
-void limit_counts(Json& node, double& counted, const std::string& field) {
-    if (!node.is_structured()) return;
-    tame_type_limits(node);
-    for (const std::string keyword : {"minItems", "maxItems", "minProperties", "maxProperties", "required"}) {
-        if (!node.contains(keyword)) continue;
-        const Json& value = node[keyword];
-        counted += value.is_number() ? std::abs(value.get<double>()) : static_cast<double>(value.size());
-        if (counted > kMaxCounted) {
-            throw ApiError(Status::kBadRequest,
-                           "'" + keyword +
-                               "' cannot be honoured: a schema's counts of items and properties may add up to " +
-                               std::to_string(kMaxCounted) + " at most.",
-                           field, "invalid_value");
-        }
-    }
-    for (Json& child : node) limit_counts(child, counted, field);
-}
-
 using Reader = std::optional<Grammar> (*)(const Field&);
 
 std::optional<Grammar> read_schema(const Field& schema) {
-    return Grammar{.start = lark_json(schema), .field = schema.path()};
+    if (!schema) schema.refuse("is required", "missing_required_parameter");
+    Json value;
+    try {
+        value = parse_json(schema.is_string() ? schema.string() : schema.text());
+    } catch (const ApiError&) {
+        schema.refuse("is a string that does not hold valid JSON");
+    }
+    if (!value.is_object() && !value.is_boolean()) schema.refuse("must be a JSON schema", "invalid_type");
+    return Grammar{.start = lark_json(value, schema.path()), .field = schema.path()};
 }
 
 std::optional<Grammar> any_object(const Field& field) {
-    return Grammar{.start = lark_json(Json::parse(kAnyObject)), .field = field.path()};
+    return Grammar{.start = lark_json({{"type", "object"}}, field.path()), .field = field.path()};
 }
 
 std::optional<Grammar> read_object_flag(const Field& flag) {
@@ -78,27 +48,6 @@ std::optional<Grammar> read_choices(const Field& list) {
 }
 
 }  // namespace
-
-// Free whitespace would let a model pad for ever. The schema's own options are replaced, as they could turn checks off.
-std::string lark_json(const Json& schema, const std::string& field) {
-    Json root = schema.is_object() ? schema : Json{{"allOf", Json::array({schema})}};
-    double counted = 0;
-    limit_counts(root, counted, field);
-    root["x-guidance"] = {{"whitespace_flexible", false}, {"item_separator", ", ?"}, {"key_separator", ": ?"}};
-    return "%json " + to_text(root);
-}
-
-std::string lark_json(const Field& schema) {
-    if (!schema) schema.refuse("is required", "missing_required_parameter");
-    Json value;
-    try {
-        value = parse_json(schema.is_string() ? schema.string() : schema.text());
-    } catch (const ApiError&) {
-        schema.refuse("is a string that does not hold valid JSON");
-    }
-    if (!value.is_object() && !value.is_boolean()) schema.refuse("must be a JSON schema", "invalid_type");
-    return lark_json(value, schema.path());
-}
 
 std::optional<Grammar> read_response_format(const Field& format) {
     if (!format || format.members().empty()) return std::nullopt;

@@ -9,10 +9,6 @@
 // Reads what a request asks of its answer's form. All of these throw ApiError.
 namespace reprise {
 
-// A Lark expression for the JSON that fits a schema, on one line with at most a space after each comma and colon.
-std::string lark_json(const Json& schema, const std::string& field = {});
-std::string lark_json(const Field& schema);
-
 // {"type": "text" | "json_object" | "json_schema"}, with the schema under "json_schema"."schema" or under "schema".
 std::optional<Grammar> read_response_format(const Field& format);
 

@@ -28,6 +28,13 @@ const std::string& read_tool_name(const Field& field) {
     return name;
 }
 
+std::string headed(std::initializer_list<Field> headings, const std::string& body) {
+    std::string text;
+    for (const Field& heading : headings) join(text, optional_string(heading).value_or(""), "\n");
+    join(text, body, "\n");
+    return text;
+}
+
 }  // namespace
 
 std::optional<std::string> optional_string(const Field& field) {
@@ -62,11 +69,17 @@ std::string read_part(const Field& part, bool newest_user_turn) {
     if (is_one_of(type, {"text", "input_text", "output_text", "reasoning_text", "summary_text"}))
         return part["text"].string();
     if (type == "refusal") return part[type].string();
+    // Codex passes a model's message to another agent under this name, and ours write in plain text.
+    if (type == "encrypted_content") return part[type].string();
     if (type == "tool_reference") return part["tool_name"].string();
-    if (type == "search_result") return read_content(part["content"], newest_user_turn);
-    if (type == "document" && part["source"]["type"].string() == "text") return part["source"]["data"].string();
-    if (type == "document" && part["source"]["content"])
-        return read_content(part["source"]["content"], newest_user_turn);
+    if (type == "search_result") {
+        return headed({part["title"], part["source"]}, read_content(part["content"], newest_user_turn));
+    }
+    if (const Field source = part["source"];
+        type == "document" && (source["type"].string() == "text" || source["content"])) {
+        return headed({part["title"], part["context"]},
+                      read_content(source[source["data"] ? "data" : "content"], newest_user_turn));
+    }
     const bool image = is_one_of(type, {"image_url", "input_image", "image"});
     if (!image && !is_one_of(type, {"input_audio", "video_url", "file", "input_file", "document"})) {
         part["type"].refuse("is not a known kind of content");
@@ -90,10 +103,12 @@ std::string read_arguments(const Field& arguments) {
     return arguments.is_string() ? arguments.string() : arguments ? arguments.text() : "";
 }
 
-size_t count_tools(const Field& list) {
+std::vector<Field> tool_list(const Field& list) {
     const size_t count = list ? list.length() : 0;
     check_tool_count(count, list);
-    return count;
+    std::vector<Field> tools;
+    for (size_t i = 0; i < count; ++i) tools.push_back(list.item(i));
+    return tools;
 }
 
 void check_tool_count(size_t count, const Field& list) {

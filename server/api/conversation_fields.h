@@ -28,8 +28,8 @@ std::string read_part(const Field& part, bool newest_user_turn);
 // A call's arguments, as JSON in a string or as they are.
 std::string read_arguments(const Field& arguments);
 
-// The length of a list of tools, which may be absent.
-size_t count_tools(const Field& list);
+// The items of a list of tools, which may be absent.
+std::vector<Field> tool_list(const Field& list);
 void check_tool_count(size_t count, const Field& list);
 // From an object with "name", "description", "strict", and the schema under `schema_key`.
 Tool read_tool(const Field& function, const char* schema_key);

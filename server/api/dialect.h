@@ -40,7 +40,7 @@ struct Call {
 std::string random_id(std::string_view prefix);
 
 // Reads what every dialect spells alike: the model, the sampling fields and "stream".
-Call start_call(const Field& body, const ServedModel& model, std::string_view id_prefix);
+Call start_call(const Field& body, const ServedModel& model, std::string_view id_prefix, bool may_be_empty = false);
 
 // A dialect reads a request's body, or throws ApiError.
 using Dialect = Call (*)(const Field& body, const ServedModel& model);

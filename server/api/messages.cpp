@@ -1,3 +1,4 @@
+#include <map>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -5,6 +6,7 @@
 #include "server/api/constraints.h"
 #include "server/api/conversation_fields.h"
 #include "server/api/request_options.h"
+#include "server/chat/template_input.h"
 
 // Anthropic's Messages API.
 namespace reprise {
@@ -55,7 +57,52 @@ void add_assistant_blocks(const Field& blocks, Message& message) {
     }
 }
 
-void read_messages(const Field& list, std::vector<Message>& messages) {
+// Those with a type that Anthropic defines have schemas that only its models know.
+bool add_tool(const Field& tool, Conversation& conversation) {
+    if (optional_string(tool["type"]).value_or("custom") != "custom") {
+        if (tool["input_schema"] || tool["function"]) tool["type"].refuse("must be custom, or absent");
+        return false;
+    }
+    conversation.tools.push_back(read_tool(tool, "input_schema"));
+    return true;
+}
+
+// By a tool's name, whether the latest change offered or withdrew it.
+using Offers = std::map<std::string, bool>;
+
+// Returns what to tell the model. It is told where the change stands, so that the prompt before it stays the same.
+std::string change_tools(const Field& change, bool offer, Conversation& conversation, Offers& offers) {
+    if (const Field definition = change["definition"]) {
+        const bool has_list = !conversation.tools.empty();
+        if (!add_tool(definition, conversation)) return {};
+        Tool& tool = conversation.tools.back();
+        tool.listed = !has_list;  // a template explains calls only beside its list
+        offers[tool.name] = offer;
+        return "You can now call this function: " + describe_tool(tool);
+    }
+    const std::optional<std::string> name = optional_string(change["name"]);
+    if (!name) return {};
+    offers[*name] = offer;
+    return (offer ? "You can now call " : "You can no longer call ") + *name + ".";
+}
+
+std::string read_system_blocks(const Field& blocks, Conversation& conversation, Offers& offers) {
+    std::string text;
+    for (size_t i = 0; i < blocks.length(); ++i) {
+        const Field block = blocks.item(i);
+        const std::string type = block["type"].string();
+        const bool offer = type == "tool_addition";
+        join(text,
+             offer || type == "tool_removal" ? change_tools(block["tool"], offer, conversation, offers)
+                                             : read_part(block, false),
+             "\n");
+    }
+    return text;
+}
+
+void read_messages(const Field& list, Conversation& conversation) {
+    std::vector<Message>& messages = conversation.messages;
+    Offers offers;
     for (size_t i = 0, count = count_messages(list); i < count; ++i) {
         const Role role = read_role(list.item(i)["role"]);
         const Field content = list.item(i)["content"];
@@ -66,21 +113,20 @@ void read_messages(const Field& list, std::vector<Message>& messages) {
                                : join(messages.back().text, read_content(content, false), "\n");
         } else if (role == Role::kUser && content.is_array()) {
             add_user_blocks(content, i + 1 == count, messages);
+        } else if (role == Role::kSystem) {
+            std::string text =
+                content.is_array() ? read_system_blocks(content, conversation, offers) : read_content(content, false);
+            if (!text.empty()) messages.push_back({role, std::move(text)});
         } else {
             messages.push_back({role, read_content(content, false)});
         }
     }
+    if (messages.empty()) list.refuse("must hold at least one message");
+    check_tool_count(conversation.tools.size(), list);
+    for (Tool& tool : conversation.tools) tool.allowed = offers.try_emplace(tool.name, true).first->second;
 }
 
-void read_tools(const Field& body, Conversation& conversation) {
-    const Field list = body["tools"];
-    for (size_t i = 0; i < count_tools(list); ++i) {
-        const Field tool = list.item(i);
-        // Those with another type have schemas that only Anthropic's models know.
-        if (optional_string(tool["type"]).value_or("custom") == "custom")
-            conversation.tools.push_back(read_tool(tool, "input_schema"));
-    }
-    const Field choice = body["tool_choice"];
+void read_tool_choice(const Field& choice, Conversation& conversation) {
     if (!choice) return;
     conversation.parallel_calls = !is_true(choice["disable_parallel_tool_use"]);
     if (choice["type"].string() == "tool") return demand_call(conversation, choice["name"].string(), choice);
@@ -92,7 +138,8 @@ Conversation read_conversation(const Field& body) {
     std::vector<Message>& messages = conversation.messages;
     if (std::string system = read_system(body["system"]); !system.empty())
         messages.push_back({Role::kSystem, std::move(system)});
-    read_messages(body["messages"], messages);
+    for (const Field& tool : tool_list(body["tools"])) add_tool(tool, conversation);
+    read_messages(body["messages"], conversation);
     if (const Message& last = messages.back(); last.role == Role::kAssistant && last.tool_calls.empty()) {
         if (!last.text.empty() || last.reasoning) {
             conversation.next = NextTurn::kContinued;
@@ -100,7 +147,7 @@ Conversation read_conversation(const Field& body) {
             messages.pop_back();
         }
     }
-    read_tools(body, conversation);
+    read_tool_choice(body["tool_choice"], conversation);
     return conversation;
 }
 
@@ -247,7 +294,7 @@ Call read_message(const Field& body, const ServedModel& model) {
     for (const char* name : {"container", "mcp_servers"}) {
         if (body[name] && body[name].text() != "[]") body[name].refuse("is not supported", "unsupported_parameter");
     }
-    Call call = start_call(body, model, "msg_");
+    Call call = start_call(body, model, "msg_", true);  // an empty reply warms the cache
     if (const Field stop = body["stop_sequences"]) read_option("stop", stop, call.options);
     read_thinking(body, call.options);
     const Field format = body["output_config"]["format"];

@@ -94,7 +94,7 @@ int index_of(const Event& event) {
 
 Call read_common_fields(const Field& body, const ServedModel& model, std::string_view id_prefix) {
     refuse_unsupported(body, id_prefix == kChatIdPrefix);
-    Call call = start_call(body, model, id_prefix);
+    Call call = start_call(body, model, id_prefix, is_true(body["echo"]));
     call.options = read_choices(body, std::move(call.options));
     return call;
 }

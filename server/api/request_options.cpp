@@ -96,13 +96,12 @@ void for_each_option(ReplyOptions& options, int vocab, const auto& visit) {
 
 }  // namespace
 
-ReplyOptions read_options(const Field& body, ReplyOptions options, int vocab) {
+ReplyOptions read_options(const Field& body, ReplyOptions options, int vocab, bool may_be_empty) {
     for_each_option(options, vocab, [&](const char* name, const auto& read) {
         if (const Field field = body[name]) read(field);
     });
-    if (options.max_tokens == 0 && !(body["echo"] && body["echo"].boolean())) {
-        body[body["max_completion_tokens"] ? "max_completion_tokens" : "max_tokens"].refuse(
-            "must be at least 1, unless 'echo' is true");
+    if (options.max_tokens == 0 && !may_be_empty) {
+        body[body["max_completion_tokens"] ? "max_completion_tokens" : "max_tokens"].refuse("must be at least 1");
     }
     return options;
 }
@@ -111,7 +110,7 @@ void read_option(std::string_view option, const Field& field, ReplyOptions& opti
     for_each_option(options, 0, [&](const char* name, const auto& read) {
         if (name == option) read(field);
     });
-    if (options.max_tokens == 0) field.refuse("must be at least 1");
+    if (option == "max_tokens" && options.max_tokens == 0) field.refuse("must be at least 1");
 }
 
 ReplyOptions read_defaults(const std::string& json, const SamplingParams& model_defaults, int vocab) {
@@ -123,7 +122,7 @@ ReplyOptions read_defaults(const std::string& json, const SamplingParams& model_
         for_each_option(options, vocab, [&](const char* name, const auto& /*read*/) { known |= member.first == name; });
         if (!known) member.second.refuse("is not a request field that can have a default");
     }
-    return read_options(table, options, vocab);
+    return read_options(table, options, vocab, false);
 }
 
 }  // namespace reprise

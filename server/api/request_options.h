@@ -7,8 +7,9 @@
 
 namespace reprise {
 
-// Lays a request's sampling and stopping fields over `options`. Throws ApiError.
-ReplyOptions read_options(const Field& body, ReplyOptions options, int vocab);
+// Lays a request's sampling and stopping fields over `options`. The token limit can be 0 only if the reply
+// `may_be_empty`. Throws ApiError.
+ReplyOptions read_options(const Field& body, ReplyOptions options, int vocab, bool may_be_empty);
 
 // Reads a field that a dialect has under another name.
 void read_option(std::string_view option, const Field& field, ReplyOptions& options);

@@ -36,7 +36,10 @@ std::string flat_name(const Field& item) {
 void add_tool(const Field& field, const std::optional<std::string>& name_space, Conversation& conversation,
               ToolOrigins& origins) {
     const std::string type = field["type"].string();
-    if (type != "function" && type != "custom") return;  // the others run on OpenAI's own servers
+    if (type != "function" && type != "custom") {
+        if (field["name"] && field["parameters"]) field["type"].refuse("must be function");
+        return;  // it runs on OpenAI's own servers
+    }
     Tool tool = read_tool(field, "parameters");
     const ToolOrigin origin{tool.name, name_space, type == "custom"};
     tool.name = flat_name(name_space, tool.name);
@@ -48,24 +51,26 @@ void add_tool(const Field& field, const std::optional<std::string>& name_space, 
         }
         tool.parameters = to_text({{"type", "object"}, {"properties", {{"input", input}}}, {"required", {"input"}}});
     }
-    origins.emplace(tool.name, origin);
+    origins[tool.name] = origin;
     conversation.tools.push_back(std::move(tool));
 }
 
-ToolOrigins read_tools(const Field& list, Conversation& conversation) {
-    ToolOrigins origins;
-    for (size_t i = 0; i < count_tools(list); ++i) {
-        const Field tool = list.item(i);
-        if (tool["type"].string() != "namespace") {
-            add_tool(tool, std::nullopt, conversation, origins);
-            continue;
-        }
-        const std::string name_space = read_tool(tool, "parameters").name;
-        for (size_t j = 0; j < count_tools(tool["tools"]); ++j)
-            add_tool(tool["tools"].item(j), name_space, conversation, origins);
+// What a namespace says of itself goes before the description of its first tool.
+void add_namespace(const Field& field, Conversation& conversation, ToolOrigins& origins) {
+    Tool whole = read_tool(field, "parameters");
+    const size_t first = conversation.tools.size();
+    for (const Field& tool : tool_list(field["tools"])) add_tool(tool, whole.name, conversation, origins);
+    if (!whole.description || first == conversation.tools.size()) return;
+    join(*whole.description, conversation.tools[first].description.value_or(""), "\n\n");
+    conversation.tools[first].description = std::move(whole.description);
+}
+
+void add_tools(const Field& list, Conversation& conversation, ToolOrigins& origins) {
+    for (const Field& tool : tool_list(list)) {
+        tool["type"].string() == "namespace" ? add_namespace(tool, conversation, origins)
+                                             : add_tool(tool, std::nullopt, conversation, origins);
+        check_tool_count(conversation.tools.size(), list);
     }
-    check_tool_count(conversation.tools.size(), list);
-    return origins;
 }
 
 void read_tool_choice(const Field& choice, Conversation& conversation) {
@@ -78,8 +83,8 @@ void read_tool_choice(const Field& choice, Conversation& conversation) {
     if (choice["type"].string() != "allowed_tools")
         choice.refuse("names a hosted tool, which is not supported", "unsupported_value");
     std::vector<std::string> names;
-    for (size_t i = 0; i < count_tools(choice["tools"]); ++i) {
-        if (const Field tool = choice["tools"].item(i); is_ours(tool)) names.push_back(flat_name(tool));
+    for (const Field& tool : tool_list(choice["tools"])) {
+        if (is_ours(tool)) names.push_back(flat_name(tool));
     }
     allow_only(conversation, names, choice);
     set_tool_choice(conversation, choice["mode"].string(), choice["mode"]);
@@ -93,7 +98,8 @@ std::string read_reasoning(const Field& item) {
 }
 
 // An assistant's turn comes as an item for its reasoning, for its text and for each call.
-void add_item(const Field& item, bool newest, std::vector<Message>& messages) {
+void add_item(const Field& item, bool newest, Conversation& conversation, ToolOrigins& origins) {
+    std::vector<Message>& messages = conversation.messages;
     const auto turn = [&]() -> Message& {
         if (messages.empty() || messages.back().role != Role::kAssistant) messages.push_back({Role::kAssistant});
         return messages.back();
@@ -117,6 +123,10 @@ void add_item(const Field& item, bool newest, std::vector<Message>& messages) {
         messages.push_back({.role = Role::kTool,
                             .text = read_content(item["output"], false),
                             .tool_call_id = item["call_id"].string()});
+    } else if (type == "agent_message") {
+        messages.push_back({Role::kUser, read_content(item["content"], false)});
+    } else if (type == "additional_tools") {
+        add_tools(item["tools"], conversation, origins);
     } else if (type == "item_reference") {
         item.refuse("refers to a stored item, but this server stores none: send the item itself", "unsupported_value");
     } else if (!type.ends_with("_call") &&
@@ -125,18 +135,16 @@ void add_item(const Field& item, bool newest, std::vector<Message>& messages) {
     }
 }
 
-std::vector<Message> read_input(const Field& body) {
-    std::vector<Message> messages;
+void read_input(const Field& body, Conversation& conversation, ToolOrigins& origins) {
+    std::vector<Message>& messages = conversation.messages;
     const std::string instructions = read_content(body["instructions"], false);
     if (!instructions.empty()) messages.push_back({Role::kSystem, instructions});
     const Field input = body["input"];
-    if (input.is_string()) {
-        messages.push_back({Role::kUser, input.string()});
-        return messages;
+    if (input.is_string()) return messages.push_back({Role::kUser, input.string()});
+    for (size_t i = 0, count = count_messages(input); i < count; ++i) {
+        add_item(input.item(i), i + 1 == count, conversation, origins);
     }
-    for (size_t i = 0, count = count_messages(input); i < count; ++i) add_item(input.item(i), i + 1 == count, messages);
     if (messages.empty()) input.refuse("must hold at least one message");
-    return messages;
 }
 
 bool includes(const Field& body, std::string_view what) {
@@ -165,7 +173,9 @@ void refuse_unsupported(const Field& body) {
 std::string custom_input(const std::string& arguments) {
     for (const char* ending : {"", "\"}"}) {
         const Json object = Json::parse(arguments + ending, nullptr, false);
-        if (object.is_object() && !object.empty() && object.front().is_string()) return object.front();
+        if (!object.is_object() || object.empty()) continue;
+        if (const Json& input = object.contains("input") ? object["input"] : object.front(); input.is_string())
+            return input;
     }
     return arguments;
 }
@@ -313,8 +323,10 @@ Call read_response(const Field& body, const ServedModel& model) {
     if (const Field effort = body["reasoning"]["effort"]) read_option("reasoning_effort", effort, options);
     options.answer = read_response_format(body["text"]["format"]);
 
-    Conversation conversation{.messages = read_input(body), .field = "input"};
-    ToolOrigins origins = read_tools(body["tools"], conversation);
+    Conversation conversation{.field = "input"};
+    ToolOrigins origins;
+    add_tools(body["tools"], conversation, origins);
+    read_input(body, conversation, origins);
     read_tool_choice(body["tool_choice"], conversation);
     if (const Field parallel = body["parallel_tool_calls"]) conversation.parallel_calls = parallel.boolean();
     call.prompt = std::move(conversation);

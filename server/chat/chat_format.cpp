@@ -61,7 +61,7 @@ PreparedPrompt ChatFormat::prepare(Conversation conversation, const ReplyOptions
         *effort = traits_.nearest_effort(effort->get<std::string>());
     }
     variables["leave_tag_unclosed"] = !constrained;
-    add_conversation(variables, std::move(conversation.messages), conversation.tools, traits_);
+    add_conversation(variables, std::move(conversation.messages), std::move(conversation.tools), traits_);
     ChatPrompt prompt = template_.prompt(variables, tokenizer, most_tokens, continued ? kUnfinished : "");
 
     if (!continued) {

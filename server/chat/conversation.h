@@ -30,6 +30,7 @@ struct Tool {
     std::string parameters;  // a JSON schema
     bool strict = false;     // arguments must fit it
     bool allowed = true;     // in this turn; the model is shown the others too, so that the prompt does not change
+    bool listed = true;      // at the start of the prompt; if not, a message describes it
     std::string field;       // of the schema in the request
 };
 

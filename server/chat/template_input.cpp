@@ -82,7 +82,7 @@ std::vector<Message> fold_system_messages(std::vector<Message> messages, bool ev
 
 std::string tool_instructions(const std::vector<Tool>& tools) {
     std::string text = "You can call these functions:\n";
-    for (const Tool& tool : tools) text += to_text(to_variable(tool)["function"]) + "\n";
+    for (const Tool& tool : tools) text += describe_tool(tool) + "\n";
     return text +
            "\nTo call one, write:\n<tool_call>\n{\"name\": NAME, \"arguments\": {...}}\n</tool_call>\n"
            "Its result will come back between <tool_response> tags.";
@@ -121,8 +121,13 @@ std::vector<Message> spell_out_tools(std::vector<Message> messages, const std::v
 
 }  // namespace
 
-void add_conversation(Json& variables, std::vector<Message> messages, const std::vector<Tool>& tools,
+std::string describe_tool(const Tool& tool) {
+    return to_text(to_variable(tool)["function"]);
+}
+
+void add_conversation(Json& variables, std::vector<Message> messages, std::vector<Tool> tools,
                       const TemplateTraits& traits) {
+    std::erase_if(tools, [](const Tool& tool) { return !tool.listed; });
     sort_tool_results(messages);
     messages = fold_system_messages(std::move(messages), !traits.keeps_later_system_messages);
     if (!tools.empty() && traits.call_form == CallForm::kNone) {

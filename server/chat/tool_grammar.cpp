@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <ranges>
 
-#include "server/api/constraints.h"
 #include "server/api_error.h"
 #include "server/chat/tool_schema.h"
+#include "server/json/schema_grammar.h"
 #include "server/reply/tags.h"
 
 namespace reprise {
@@ -26,8 +27,13 @@ Json outline(const ToolSchema::Parameter& parameter) {
     return schema;
 }
 
-// Writes a rule for each tool, from just after a call's opening tag. A strict tool is held to its schema. If a call is
-// demanded, any other is held to the names and types of its parameters.
+// What follows a call's opening tag and white space. Without it, the tag is prose.
+std::string lark_lead(CallForm form) {
+    return lark_text(form == CallForm::kXml ? "<function=" : "{");
+}
+
+// Writes a rule for each tool, from just after the lead. A strict tool is held to its schema. If a call is demanded,
+// any other is held to the names and types of its parameters.
 class CallRules {
 public:
     CallRules(CallForm form, bool demanded) : form_(form), demanded_(demanded) {}
@@ -38,11 +44,11 @@ public:
         const bool free = !tool.strict && (!demanded_ || !schema.lists_all_parameters());
         rules_ += name + ": ";
         if (form_ == CallForm::kXml) {
-            rules_ += lark_text("\n<function=" + tool.name + ">\n");
+            rules_ += lark_text(tool.name + ">\n");
             free ? write(" any_parameter*") : write_parameters(tool, schema, types);
             write(" " + lark_text("</function>\n</tool_call>") + "\n");
         } else {
-            rules_ += lark_text("\n{\"name\": " + to_text(tool.name) + ", \"arguments\": ");
+            rules_ += lark_text("\"name\": " + to_text(tool.name) + ", \"arguments\": ");
             write(" " + lark_json(free ? Json{{"type", "object"}} : arguments_schema(tool, schema), tool.field));
             write(" " + lark_text("}\n" + std::string(call_closer(form_))) + "\n");
         }
@@ -134,7 +140,7 @@ std::optional<Grammar> allow_tools(const Conversation& conversation, std::option
     format.one_call = !conversation.parallel_calls || conversation.tool_choice == ToolChoice::kExactlyOne;
 
     CallRules rules(form, demanded);
-    for (const Tool& tool : tools) {
+    for (const Tool& tool : std::views::reverse(tools)) {  // of two with one name, the later stands
         if (!tool.allowed || format.tools.contains(tool.name)) continue;
         const ToolSchema schema(tool);
         ParameterTypes& types = format.tools[tool.name];
@@ -147,12 +153,14 @@ std::optional<Grammar> allow_tools(const Conversation& conversation, std::option
     Grammar grammar{.rules = rules.text(), .field = "tools"};
     if (!demanded && !answer) {
         grammar.start = "(up_to_call call)* PROSE?";
-        grammar.rules += "PROSE: /(?s:.+)/\nup_to_call[lazy]: /(?s:.*)/ " + opener + "\n";
+        grammar.rules +=
+            "PROSE: /(?s:.+)/\nup_to_call[lazy]: /(?s:.*)/ " + opener + R"( /[ \t\r\n]*/ )" + lark_lead(form) + "\n";
         return grammar;
     }
     // A model that ends its turns with a line break would be led into one call after another.
     const bool several = !format.one_call && form != CallForm::kFenced;
-    grammar.start = opener + " call" + (several ? R"( ("\n" )" + opener + " call)*" : "");
+    grammar.rules += "whole_call: " + opener + R"( "\n" )" + lark_lead(form) + " call\n";
+    grammar.start = several ? R"(whole_call ("\n" whole_call)*)" : "whole_call";
     if (!demanded) {
         grammar.start += " | " + answer->start;
         grammar.rules += answer->rules;

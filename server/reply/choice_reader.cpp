@@ -5,23 +5,22 @@
 
 namespace reprise {
 
+std::string_view shown_text(const Tokenizer& tokenizer, Token token) {
+    const std::string_view name = tokenizer.name(token);
+    const bool tag = name == kThinkOpen || name == kThinkClose || name == kCallOpen || name == kCallClose;
+    return tag ? name : tokenizer.text(token);
+}
+
 ChoiceReader::ChoiceReader(int index, const Tokenizer& tokenizer, const Reading& reading)
     : index_(index),
       tokenizer_(tokenizer),
       stop_tokens_(reading.stop_tokens),
-      parser_(reading.format, reading.stop_strings),
-      reads_tags_(reading.format->opening != Opening::kAnswer || reading.format->call_form != CallForm::kNone) {}
-
-// Some files make control tokens of the tags, and those have no text.
-std::string_view ChoiceReader::bytes_of(Token token) const {
-    if (std::ranges::count(stop_tokens_, token) > 0) return {};
-    const std::string_view name = tokenizer_.name(token);
-    const bool tag = name == kThinkOpen || name == kThinkClose || name == kCallOpen || name == kCallClose;
-    return tag && reads_tags_ ? name : tokenizer_.text(token);
-}
+      parser_(reading.format, reading.stop_strings) {}
 
 TokenEvent ChoiceReader::read(GeneratedToken generated, Usage& usage) {
-    const std::string text = decoder_.push(bytes_of(generated.choice.token));
+    const Token token = generated.choice.token;
+    const std::string text =
+        decoder_.push(std::ranges::count(stop_tokens_, token) > 0 ? "" : shown_text(tokenizer_, token));
     TokenEvent event{.index = index_, .choice = std::move(generated.choice), .offset = characters_};
     const bool was_reasoning = parser_.in_reasoning();
     parser_.push(text, event.deltas);

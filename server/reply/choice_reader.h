@@ -14,6 +14,10 @@
 
 namespace reprise {
 
+// What a token adds to a reply. A control token adds nothing, unless it is a tag of reasoning or of a call: some files
+// make control tokens of those.
+std::string_view shown_text(const Tokenizer& tokenizer, Token token);
+
 // How to read the tokens of a reply.
 struct Reading {
     std::span<const Token> stop_tokens;
@@ -33,14 +37,11 @@ public:
     FinishEvent finish(bool cut_short);
 
 private:
-    [[nodiscard]] std::string_view bytes_of(Token token) const;
-
     int index_;
     const Tokenizer& tokenizer_;
     std::span<const Token> stop_tokens_;
     Utf8Decoder decoder_;
     OutputParser parser_;
-    bool reads_tags_;
     size_t characters_ = 0;
 };
 

@@ -64,20 +64,6 @@ def request(path, *messages, **fields):
     return {key: list(messages or [said("user", "Go")]), limit: fields.pop("limit", 600)} | fields
 
 
-def prompt_of(model, path, *messages, **fields):
-    model.server.post(path, request(path, *messages, limit=1, **fields))
-    return model.prompt()
-
-
-def refusal(model, path, body):
-    with model.server.open(path, body) as response:
-        reply = json.load(response)
-        assert response.status == 400, reply
-    if path == MESSAGES:
-        validate(anthropic.types.ErrorResponse.model_validate_json, reply)
-    return reply["error"]
-
-
 def turn_and_results(path, reply, result):
     """What a client adds to its history after a reply with calls."""
     if path == CHAT:

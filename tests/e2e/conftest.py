@@ -40,3 +40,9 @@ def scripted_model(tiny_model, tmp_path_factory):
         yield functools.cache(
             lambda form: stack.enter_context(scripted(tiny_model, tmp_path_factory.mktemp(form), form))
         )
+
+
+@pytest.fixture
+def model(scripted_model):
+    """The scripted server that writes calls as Qwen3.5 does."""
+    return scripted_model("xml")

@@ -5,8 +5,9 @@ import json
 import shutil
 from pathlib import Path
 
+import anthropic.types
 import tokenizers
-from chat_apis import READERS, read_events
+from chat_apis import MESSAGES, READERS, read_events, request, validate
 
 from server import REPRISE, serve
 
@@ -55,6 +56,18 @@ class Scripted:
         ids = list(map(int, (self.folder / "prompt").read_text().split()))
         return self.tokenizer.decode(ids, skip_special_tokens=False)
 
+    def prompt_of(self, path, *messages, **fields):
+        self.server.post(path, request(path, *messages, limit=1, **fields))
+        return self.prompt()
+
+    def refusal(self, path, body):
+        with self.server.open(path, body) as response:
+            reply = json.load(response)
+            assert response.status == 400, reply
+        if path == MESSAGES:
+            validate(anthropic.types.ErrorResponse.model_validate_json, reply)
+        return reply["error"]
+
     def events(self, path, body):
         with self.server.open(path, body | {"stream": True}) as response:
             assert response.status == 200, response.read()
@@ -69,15 +82,17 @@ class Scripted:
 
 
 @contextlib.contextmanager
-def scripted(model, folder, form, template=None):
+def scripted(model, folder, form, control_tags=False):
     shutil.copytree(model, folder, dirs_exist_ok=True)
     spec = json.loads((folder / "tokenizer.json").read_text())
     if form == "rwkv":  # whose tags are ordinary text
         spec["added_tokens"] = [token for token in spec["added_tokens"] if token["special"]]
     tokenizer = tokenizers.Tokenizer.from_str(json.dumps(spec))
     tokenizer.add_tokens(["<tool_call>", "</tool_call>", "</parameter>"])
+    if control_tags:
+        tokenizer.add_special_tokens(["<think>", "</think>", "<tool_call>", "</tool_call>"])
     tokenizer.save(str(folder / "tokenizer.json"))
-    if template := template or TEMPLATES[form]:
+    if template := TEMPLATES[form]:
         (folder / "chat_template.jinja").write_text(template)
     program = REPRISE.with_name("probe_scripted_server")
     with serve(folder, "--context", 4096, env={"SCRIPT_FOLDER": str(folder)}, program=program) as server:

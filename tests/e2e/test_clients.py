@@ -26,8 +26,7 @@ def offline(monkeypatch):
 
 
 @pytest.fixture
-def model(scripted_model):
-    model = scripted_model("xml")
+def model(model):
     model.say(model.thought("Two steps.") + model.spell(CALLS))
     return model
 

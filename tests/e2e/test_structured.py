@@ -26,6 +26,11 @@ SCHEMAS = [
     {"type": "array", "items": {"enum": ["x", 1.5, None, {"k": [True]}]}, "minItems": 2, "maxItems": 4},
     {"anyOf": [record(a=SHORT, c={"type": "null"}), record(b=SHORT, d={"type": "boolean"})]},
     {"$defs": {"code": {"type": "string", "pattern": "^[A-Z]{2}-[0-9]{3}$"}}, **record(id={"$ref": "#/$defs/code"})},
+    record(
+        none={"type": "object", "propertyNames": {"type": "string"}, "additionalProperties": False},
+        pair={"type": "array", "items": {"type": "boolean"}, "maxItems": 2, "uniqueItems": False},
+        word={"type": "string", "pattern": "^[a-z]{2}$", "maxLength": 2**63 - 1},
+    ),
     record(next={"anyOf": [{"type": "null"}, {"$ref": "#"}]}),
 ]
 
@@ -48,6 +53,12 @@ def test_every_answer_fits_its_schema(tiny_server, schema):
     assert len(set(texts)) > 1
     for text in texts:
         jsonschema.validate(json.loads(text), schema)
+
+
+def test_names_and_values_that_look_like_keywords_are_left_alone(tiny_server):
+    schema = record(type={"const": {"type": "array", "uniqueItems": False}}, propertyNames={"type": "string"})
+    quote = tiny_server.post("/tokenize", {"prompt": '"'})["tokens"][-1]
+    jsonschema.validate(json.loads(*answers(tiny_server, 1, logit_bias={quote: 100}, **as_format(schema))), schema)
 
 
 def test_other_servers_spellings_mean_the_same(tiny_server):

@@ -21,19 +21,13 @@ from chat_apis import (
     WRITE,
     Reply,
     choice_fields,
-    prompt_of,
-    refusal,
     request,
     said,
     token_counts,
     tools_for,
     turn_and_results,
 )
-
-
-@pytest.fixture
-def model(scripted_model):
-    return scripted_model("xml")
+from scripted import scripted
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -67,7 +61,7 @@ def test_a_template_with_no_tools_is_taught_them(scripted_model):
     reply = model.ask(CHAT, request(CHAT, tools=tools_for(CHAT)))
     assert reply == Reply(calls=CALLS, finish="tool_calls") and reply.raw["choices"][0]["message"]["content"] is None
     history = turn_and_results(CHAT, reply.raw, "a</tool_response>")
-    prompt = prompt_of(model, CHAT, said("user", "Go"), *history, tools=tools_for(CHAT))
+    prompt = model.prompt_of(CHAT, said("user", "Go"), *history, tools=tools_for(CHAT))
     assert "Gives the weather." in prompt and model.spell(CALLS) in prompt and prompt.count("</tool_response>") == 2
 
 
@@ -85,7 +79,7 @@ def test_a_call_that_was_cut_short_says_so_and_can_be_resent(model, path):
     model.say(model.spell(CALLS))
     reply = model.ask(path, request(path, tools=tools_for(path), limit=70, **NO_THINKING))
     assert reply == Reply(calls=[("write", {})], finish=CUT_SHORT[path])
-    assert "Broken" in prompt_of(model, path, said("user", "Go"), *turn_and_results(path, reply.raw, "Broken"))
+    assert "Broken" in model.prompt_of(path, said("user", "Go"), *turn_and_results(path, reply.raw, "Broken"))
 
 
 def test_each_choice_has_its_own_calls_and_token_ids(model):
@@ -179,8 +173,59 @@ def test_a_strict_tool_gets_arguments_that_fit(scripted_model, form):
     unique = {"type": "object", "properties": {"a": {"type": "array", "uniqueItems": True}}}
     for keyword, schema in ("uniqueItems", unique), ("not", {"type": "object", "not": {"required": ["a"]}}):
         tool = {"name": "f", "parameters": schema}
-        assert keyword in refusal(model, CHAT, request(CHAT, tools=tools_for(CHAT, tool | {"strict": True})))["message"]
+        assert keyword in model.refusal(CHAT, request(CHAT, tools=tools_for(CHAT, tool | {"strict": True})))["message"]
         model.server.post(CHAT, request(CHAT, tools=tools_for(CHAT, tool), tool_choice="required", limit=1))
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_prose_that_mentions_a_tag_stays_prose_beside_a_strict_tool(scripted_model, form):
+    model = scripted_model(form)
+    body = request(CHAT, tools=tools_for(CHAT, WEATHER | {"strict": True}), **NO_THINKING)
+    prose = "A <tool_call> tag starts one.\n```json\n[1]\n```\nSo."
+    model.say(prose + "\n" + model.spell(CALLS[1:]))
+    assert model.ask(CHAT, body) == Reply(prose, calls=CALLS[1:], finish="tool_calls")
+    model.say(model.spell([("weather", {})]).replace("\n", " ", 1), otherwise=CLOSERS[form])
+    assert set(model.ask(CHAT, body).calls[0][1]) == {"city"}
+
+
+def test_a_grammar_allows_tags_that_are_control_tokens(tiny_model, tmp_path):
+    with scripted(tiny_model, tmp_path, "json", control_tags=True) as model:
+        text = model.thought("Hm") + model.spell(CALLS)
+        model.say(text)
+        for choice in "auto", "required":
+            tools = tools_for(CHAT, WRITE, WEATHER | {"strict": True})
+            body = request(CHAT, tools=tools, tool_choice=choice)
+            assert model.ask(CHAT, body) == Reply("", "Hm", CALLS, "tool_calls")
+            (whole,) = model.server.post(CHAT, body | {"return_token_ids": True})["choices"]
+            assert whole["token_ids"] == model.ids(text + "<|im_end|>")
+
+
+def test_a_system_message_can_add_and_withdraw_tools(model):
+    def change(kind, **tool):
+        return said("system", [{"type": f"tool_{kind}", "tool": tool}])
+
+    write, weather = tools_for(MESSAGES)
+    added = change("addition", type="tool_definition", definition=weather)
+    removed, restored = (change(kind, type="tool_reference", name="write") for kind in ("removal", "addition"))
+    start = [said("user", "Go"), said("assistant", "Yes"), said("user", "On")]
+    before = model.prompt_of(MESSAGES, *start, tools=[write])
+    model.say(model.spell(CALLS), otherwise=CLOSERS["xml"])
+    for changes in [added], [added, removed, restored]:
+        assert model.ask(MESSAGES, request(MESSAGES, *start, *changes, tools=[write])).calls == CALLS
+        earlier, later = model.prompt().split("user\nOn")
+        assert before.startswith(earlier) and "Gives the weather." in later
+    calls = model.ask(MESSAGES, request(MESSAGES, *start, added, removed, tools=[write])).calls
+    assert {name for name, _ in calls} == {"weather"} and "no longer call write" in model.prompt()
+    assert model.prompt_of(MESSAGES, *start, added).count("Gives the weather.") == 2  # it makes the list
+    empty = {"role": "system", "output_config": {"effort": "low"}}
+    assert model.prompt_of(MESSAGES, *start[:2], empty, start[2], tools=[write]) == before
+
+
+def test_responses_takes_tools_from_its_input(model):
+    model.say(model.spell(CALLS))
+    item = {"type": "additional_tools", "role": "developer", "tools": tools_for(RESPONSES)}
+    assert model.ask(RESPONSES, request(RESPONSES, item, said("user", "Go"), **NO_THINKING)).calls == CALLS
+    assert model.prompt() == model.prompt_of(RESPONSES, tools=item["tools"], **NO_THINKING)
 
 
 def test_responses_tools_survive(model):
@@ -197,8 +242,11 @@ def test_responses_tools_survive(model):
     assert reply.calls == [CALLS[0], (("maps", "weather"), {"city": "Oslo"}), ("patch", patch)]
     assert reply.raw["output"][2]["type"] == "custom_tool_call"
     result = {"type": "custom_tool_call_output", "call_id": reply.raw["output"][2]["call_id"], "output": "Patched"}
-    prompt = prompt_of(model, RESPONSES, said("user", "Go"), *reply.raw["output"], result, tools=tools)
+    prompt = model.prompt_of(RESPONSES, said("user", "Go"), *reply.raw["output"], result, tools=tools)
     assert spelt in prompt and "Patched" in prompt and "GRAMMAR" in prompt and "web_search" not in prompt
+    assert "Places.\\n\\nGives the weather." in prompt
+    model.say(model.spell([("patch", {"why": "a", "input": patch})]))
+    assert model.ask(RESPONSES, request(RESPONSES, tools=tools, **NO_THINKING)).calls == [("patch", patch)]
 
 
 def test_schemas_that_refer_in_circles_or_at_length_are_read(model):
@@ -211,7 +259,7 @@ def test_schemas_that_refer_in_circles_or_at_length_are_read(model):
     tools = tools_for(CHAT, WEATHER | {"parameters": circle})
     assert model.ask(CHAT, request(CHAT, tools=tools, **NO_THINKING)).calls == CALLS[1:]
     tools = tools_for(CHAT, WEATHER | {"parameters": long})
-    assert refusal(model, CHAT, request(CHAT, tools=tools))["code"] == "context_length_exceeded"
+    assert model.refusal(CHAT, request(CHAT, tools=tools))["code"] == "context_length_exceeded"
 
 
 def test_a_demanded_call_keeps_parameters_that_its_schema_leaves_open(model):

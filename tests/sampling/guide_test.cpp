@@ -52,14 +52,13 @@ ReasoningGuide reasoning(const Reasoning& tags, const std::string& answer = {}) 
     return {make_table(), tags, tokens_of({"\n", "</think>"}), answer.empty() ? nullptr : compile(answer)()};
 }
 
-TEST_CASE("A grammar takes shown tokens as text, control tokens only by id, and any stop token at its end") {
-    const auto guide = compile(lark_text("<think>") + lark_regex(".") + lark_control(2))();
+TEST_CASE("A grammar takes shown tokens as text, no control token, and any stop token at its end") {
+    const auto guide = compile(lark_text("<think>") + lark_regex("."))();
     CHECK(allowed_after(*guide, {}) == WordSet{"<think>", "<"});
     CHECK(allowed_after(*guide, {"<", "think"}) == WordSet{">", ">1"});
-    CHECK(allowed_after(*guide, {"<think>", "x"}) == WordSet{"<ctl>"});
-    CHECK(allowed_after(*guide, {"<think>", "x", "<ctl>"}) == WordSet{"<end>", "<eot>"});
-    CHECK(allowed_after(*guide, {"<think>", "x", "<ctl>", "<eot>"}) == WordSet{"<end>", "<eot>"});
-    CHECK(allowed_after(*guide, {"<think>", "a"}) == WordSet{"<ctl>"});
+    CHECK(allowed_after(*guide, {"<think>", "x"}) == WordSet{"<end>", "<eot>"});
+    CHECK(allowed_after(*guide, {"<think>", "x", "<eot>"}) == WordSet{"<end>", "<eot>"});
+    CHECK(allowed_after(*guide, {"<think>", "a"}) == WordSet{"<end>", "<eot>"});
     const WordSet any_text = allowed_after(*compile(lark_regex("(?s).+"))(), {});
     CHECK(any_text == all_but({"<end>", "<eot>", "<ctl>", ""}));
 }
