@@ -107,6 +107,7 @@ std::vector<Field> tool_list(const Field& list) {
     const size_t count = list ? list.length() : 0;
     check_tool_count(count, list);
     std::vector<Field> tools;
+    tools.reserve(count);
     for (size_t i = 0; i < count; ++i) tools.push_back(list.item(i));
     return tools;
 }
