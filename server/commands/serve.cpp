@@ -12,6 +12,7 @@
 #include <future>
 #include <limits>
 #include <memory>
+#include <stdexcept>
 #include <utility>
 
 #include "engine/hub/resolve.h"
@@ -121,6 +122,7 @@ void serve_until_stopped(const Config& config, const ModelLoader& loader, Monito
     spdlog::info("Serving {} at {}", model->name(), http.url());
     while (stop_signal == 0) {
         check_engine(monitor, http);
+        if (!http.is_listening()) throw std::runtime_error("cannot accept connections at " + http.url() + " any more");
         pause_for(monitor.check_interval());
     }
     if (stop_signal == SIGTERM) drain(monitor, http, std::chrono::seconds(config.drain_timeout));

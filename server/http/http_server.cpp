@@ -225,6 +225,7 @@ public:
         while (has_requests() && std::chrono::steady_clock::now() < deadline) std::this_thread::sleep_for(10ms);
     }
 
+    [[nodiscard]] bool is_listening() const { return server_.is_running(); }
     [[nodiscard]] bool has_requests() const { return connections_.has_requests(); }
 
     [[nodiscard]] std::string address() const {
@@ -395,6 +396,10 @@ void HttpServer::drain() {
 
 void HttpServer::end_requests(const ApiError& error) {
     listener_->end_requests(error);
+}
+
+bool HttpServer::is_listening() const {
+    return listener_->is_listening();
 }
 
 bool HttpServer::has_requests() const {

@@ -38,6 +38,8 @@ public:
     // Drains, and ends the open requests with this error. Waits a moment for their clients to hear it.
     void end_requests(const ApiError& error);
 
+    // False once the system has refused to hand over connections, after which httplib closes the port.
+    [[nodiscard]] bool is_listening() const;
     [[nodiscard]] bool has_requests() const;
     [[nodiscard]] std::string url() const;
 

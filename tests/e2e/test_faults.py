@@ -14,7 +14,7 @@ import pytest
 from server import DIRECT, REPRISE, environment, eventually, serve
 
 FAULTY = REPRISE.with_name("probe_faulty_server")
-NAN, HELD, NO_MEMORY, LOST, SLOW = range(9001, 9006)  # seeds, from tests/probes/faulty_server.cpp
+NAN, HELD, NO_MEMORY, LOST, SLOW, DEAF = range(9001, 9007)  # seeds, from tests/probes/faulty_server.cpp
 COMPLETIONS = "/v1/completions"
 
 
@@ -190,6 +190,12 @@ def test_a_lost_device_ends_the_streams_and_the_process(faulty, gate):
         assert isinstance(ending(held), str)
         assert "device was lost" in ending(struck)["message"] and "device was lost" in ending(queued)["message"]
         assert server.process.wait(60) == 1 and "Exiting: the device was lost" in server.log()
+
+
+def test_a_server_that_can_accept_no_more_connections_ends(faulty):
+    with faulty() as server:
+        ending(start(server, DEAF))
+        assert server.process.wait(60) == 1 and "cannot accept connections" in server.log()
 
 
 def test_a_full_disk_costs_one_warning_and_no_reply(faulty, healthy, tmp_path):

@@ -1,7 +1,10 @@
 // `reprise serve` over a backend that goes wrong in the middle of the first reply with a certain seed. While the file
 // that FAULT_GATE names exists, loading and the held step wait, and the slow step works.
+#include <sys/socket.h>
+
 #include <chrono>
 #include <csignal>
+#include <cstdio>
 #include <cstdlib>
 #include <filesystem>
 #include <set>
@@ -20,6 +23,7 @@ constexpr uint64_t kHeldSeed = 9002;
 constexpr uint64_t kNoMemorySeed = 9003;
 constexpr uint64_t kLostSeed = 9004;
 constexpr uint64_t kSlowSeed = 9005;
+constexpr uint64_t kDeafSeed = 9006;
 
 // Returns false at once if the gate is open.
 bool pause_at_gate() {
@@ -35,6 +39,15 @@ void wait_at_gate() {
 
 void work_at_gate() {
     ThreadPool(1).for_each(20'000, [](int /*task*/, int /*thread*/) { pause_at_gate(); });
+}
+
+// Makes this process's own accept() fail.
+void break_listening_socket() {
+    for (int file = 0; file < 256; ++file) {
+        int listens = 0;
+        socklen_t size = sizeof(listens);
+        if (getsockopt(file, SOL_SOCKET, SO_ACCEPTCONN, &listens, &size) == 0 && listens != 0) shutdown(file, SHUT_RD);
+    }
 }
 
 class FaultyBackend final : public Backend {
@@ -59,6 +72,7 @@ public:
                 case kNanSeed: fill_with_nan(sequence.state); break;
                 case kHeldSeed: wait_at_gate(); break;
                 case kSlowSeed: work_at_gate(); break;
+                case kDeafSeed: break_listening_socket(); break;
                 case kNoMemorySeed: throw std::bad_alloc();
                 case kLostSeed: throw DeviceLost("the device was lost");
                 default: break;
@@ -87,9 +101,12 @@ LoadedModel load_faulty_model(const ModelFile& file, const LoadOptions& options)
 }  // namespace
 }  // namespace reprise
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) try {
     std::signal(SIGXFSZ, SIG_IGN);  // so that a limit on file size fails a write halfway, as a full disk does
     const reprise::Config config = reprise::resolve_config({argv + 1, argv + argc}, {}).value_or(reprise::Config{});
     reprise::start_log(config.log_format);
     reprise::serve(config, reprise::load_faulty_model);
+} catch (const std::exception& error) {
+    std::fputs(error.what(), stderr);
+    return EXIT_FAILURE;
 }
