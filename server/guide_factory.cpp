@@ -7,8 +7,16 @@
 #include "sampling/reasoning_guide.h"
 #include "server/api_error.h"
 #include "server/reply/choice_reader.h"
+#include "server/turns.h"
 
 namespace reprise {
+namespace {
+
+// A schema within the limits can take seconds and hundreds of megabytes to compile. An ordinary one takes milliseconds.
+constexpr int kCompiledAtOnce = 4;
+constexpr std::chrono::seconds kLongestWait{10};
+
+}  // namespace
 
 std::shared_ptr<const TokenTable> GuideFactory::table() {
     const std::scoped_lock lock(table_mutex_);
@@ -28,8 +36,12 @@ const GrammarCompiler& GuideFactory::compiler() {
 }
 
 GuideSource GuideFactory::compile(const Grammar& grammar) {
+    static Turns turns(kCompiledAtOnce);
     try {
-        return compiler().compile(grammar);
+        const GrammarCompiler& indexed = compiler();
+        GuideSource source;
+        if (turns.take(kLongestWait, [&] { source = indexed.compile(grammar); })) return source;
+        throw ApiError(Status::kTooManyRequests, "Too many schemas are being compiled. Try again shortly.");
     } catch (const GrammarError& error) {
         throw ApiError(Status::kBadRequest, "'" + grammar.field + "' cannot be honoured: " + error.what(),
                        grammar.field, "invalid_value");
