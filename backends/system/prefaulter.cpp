@@ -1,6 +1,7 @@
 #include "backends/system/prefaulter.h"
 
 #include <pthread.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <chrono>
@@ -12,13 +13,11 @@ namespace {
 
 constexpr size_t kSliceBytes = size_t{1} << 20;
 constexpr auto kCalm = std::chrono::milliseconds(20);
+constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE. Before Linux 5.14 it fails, and first use backs the memory.
 
-// A write that leaves every byte as it is, even if another thread writes it too.
-void touch(std::span<std::byte> memory) {
-    for (size_t at = 0; at < memory.size(); at += system_page_bytes()) {
-        std::byte zero{};
-        std::atomic_ref(memory[at]).compare_exchange_strong(zero, zero, std::memory_order_relaxed);
-    }
+// Other threads may be writing, so no byte is touched. A call holds up the process's mmaps, so it takes one page.
+void populate(std::span<std::byte> memory) {
+    for (size_t at = 0; at < memory.size(); at += system_page_bytes()) madvise(&memory[at], 1, kPopulateWrite);
 }
 
 }  // namespace
@@ -52,7 +51,7 @@ void Prefaulter::work(const std::stop_token& stop) {
         queue_.front() = queue_.front().subspan(slice.size());
         if (queue_.front().empty()) queue_.pop_front();
         lock.unlock();
-        touch(slice);
+        populate(slice);
     }
 }
 
