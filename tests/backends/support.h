@@ -29,8 +29,8 @@ inline int pick(Random& random, int low, int high) {
 
 inline std::vector<float> random_floats(Random& random, size_t count, float mean, float spread) {
     std::vector<float> values(count);
-    std::normal_distribution normal(mean, spread);
-    for (float& value : values) value = normal(random);
+    std::normal_distribution<float> normal;  // its own spread may not be 0
+    for (float& value : values) value = normal(random) * spread + mean;
     return values;
 }
 
