@@ -12,7 +12,9 @@ foreach(name sampling backends engine config server)
 endforeach()
 
 target_sources(test_engine PRIVATE backends/devices.cpp gpu_check/standin.cpp)
-add_subdirectory(gpu_check)
+if(REPRISE_VULKAN OR REPRISE_CUDA)
+    add_subdirectory(gpu_check)
+endif()
 add_subdirectory(fuzz)
 
 # The backends' suite again on lavapipe, which is Vulkan on the CPU, at three subgroup sizes and with validation.

@@ -65,7 +65,7 @@ sanitize() {
     fi
     compile "$folder" all
     [[ $part == e2e ]] || ctest --test-dir "$folder" --output-on-failure --parallel "$(nproc)"
-    TEST_BUILD=$folder exec "$python" -m pytest --ignore tests/e2e/test_vulkan.py "${@:3}"
+    TEST_BUILD=$folder exec "$python" -m pytest "${@:3}"
 }
 
 memory_checks=address,undefined,float-cast-overflow

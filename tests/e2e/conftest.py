@@ -1,10 +1,37 @@
 import contextlib
 import functools
+import os
+import tempfile
 from pathlib import Path
 
 import pytest
 
-from server import serve
+from server import SANITIZED, serve
+
+REPORTS = pytest.StashKey[Path]()
+
+
+def pytest_configure(config):
+    """Sanitizers report to files, since a test may kill its server, or expect it to fail."""
+    if SANITIZED:
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        config.stash[REPORTS] = Path(folder.name)
+        for name in "ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS":
+            os.environ[name] = f"{os.environ.get(name, '')} log_path={folder.name}/report"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown(item):
+    """Fails a test if a sanitizer reported while it ran, or while its servers stopped."""
+    try:
+        return (yield)
+    finally:
+        if SANITIZED and (files := list(item.config.stash[REPORTS].iterdir())):
+            reports = "\n".join(file.read_text(errors="replace") for file in files)
+            for file in files:
+                file.unlink()
+            pytest.fail(f"A sanitizer reported:\n{reports}", pytrace=False)
 
 
 @pytest.fixture(scope="session")

@@ -19,6 +19,7 @@ import openai
 from prometheus_client.parser import text_string_to_metric_families
 
 REPRISE = Path(__file__).parents[2] / os.environ.get("TEST_BUILD", "build") / "reprise"
+SANITIZED = REPRISE.parent.name in ("build-address", "build-thread")
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 LAVAPIPE = {

@@ -11,10 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from server import REPRISE, eventually, serve
+from server import SANITIZED, eventually, serve
 
 MIB = 1 << 20
-SANITIZED = REPRISE.parent.name in ("build-address", "build-thread")  # their memory and time say nothing
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 HI = {"role": "user", "content": "hi"}
 SHORT = {"messages": [HI], "max_tokens": 1}
@@ -26,7 +25,7 @@ TEMPLATE = """{% for i in range(loops or 0) %}{% for j in range(loops) %}{% endf
 
 
 def memory(server, kind):
-    if SANITIZED:
+    if SANITIZED:  # its memory and time say nothing
         return 0
     return int(re.search(rf"{kind}:\s+(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[1]) << 10
 

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from server import REPRISE, Server
+from server import REPRISE, SANITIZED, Server
 
+pytestmark = pytest.mark.skipif(SANITIZED, reason="a sanitized build is not for packaging")
 GLIBC = re.compile(r"(ld-linux.*|lib(c|dl|m|pthread|resolv|rt|util))\.so[.\d]*")
 
 

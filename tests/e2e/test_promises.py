@@ -11,7 +11,7 @@ from models import FAMILIES, HYBRIDS, make_tiny_model
 from test_cache import complete, tokens, wait_for_file
 from test_drafts import answer_and_accepted
 
-from server import LAVAPIPE, serve
+from server import LAVAPIPE, SANITIZED, serve
 
 PLAIN = ("--cache-ram", 0, "--draft", "off", "--threads", 1)
 # Random weights are hard to guess. With a few tokens allowed some drafts are right, and with one, all.
@@ -48,6 +48,8 @@ class Setting:
 
 @pytest.fixture(scope="module", params=SETTINGS, ids="-".join)
 def setting(request, tmp_path_factory):
+    if SANITIZED and "vulkan" in request.param:
+        pytest.skip("a sanitized build has no Vulkan")
     return Setting(*request.param, tmp_path_factory.mktemp("-".join(request.param)))
 
 

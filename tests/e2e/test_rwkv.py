@@ -14,7 +14,7 @@ from rwkv.rwkv_tokenizer import TRIE_TOKENIZER
 from rwkv7 import WORLD_VOCABULARY
 from text_probe import ask, awkward_texts
 
-from server import environment, serve
+from server import SANITIZED, environment, serve
 
 END = "<|rwkv_tokenizer_end_of_text|>"
 
@@ -93,6 +93,7 @@ def test_a_damaged_world_vocabulary_is_refused(tmp_path):
         assert "line 2 of the World vocabulary" in refusal("inspect", "-m", folder), line
 
 
+@pytest.mark.skipif(SANITIZED, reason="a sanitizer holds on to freed memory")
 @pytest.mark.parametrize("family", ["rwkv4", "rwkv7"])
 def test_a_long_run_of_one_token_stays_finite_and_takes_no_more_memory(family, tmp_path):
     def logprobs(length):

@@ -10,7 +10,7 @@ import openai
 import pytest
 from models import edit_json, make_tiny_model
 
-from server import REPRISE, run_reprise, serve
+from server import REPRISE, SANITIZED, run_reprise, serve
 
 COMPLETIONS = "/v1/completions"
 SHORT = {"prompt": [1, 2, 3], "max_tokens": 4, "ignore_eos": True}
@@ -114,6 +114,7 @@ def test_a_failure_to_start_is_one_line(tiny_model, tiny_server, tmp_path):
         assert result.returncode == 1 and result.stderr.count("\n") == 1 and cause in result.stderr, result
 
 
+@pytest.mark.skipif(SANITIZED, reason="a sanitizer needs terabytes of address space")
 def test_threads_that_the_system_refuses_are_one_line(tiny_model):
     limited = ["bash", "-c", 'ulimit -s 8192 -v 2000000 && exec "$@"', "-"]  # too little for the threads' stacks
     command = [*limited, REPRISE, "bench", "-m", tiny_model, "--threads", "1024"]

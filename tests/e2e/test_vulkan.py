@@ -7,6 +7,9 @@ import pytest
 import test_agreement
 import test_draft_head
 
+from server import SANITIZED
+
+pytestmark = pytest.mark.skipif(SANITIZED, reason="a sanitized build has no Vulkan")
 LARGEST = {"head_dim": 256, "linear_key_head_dim": 128, "linear_value_head_dim": 128}
 
 
