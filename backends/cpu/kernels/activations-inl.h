@@ -131,7 +131,7 @@ private:
                 const int32_t sum = hn::ReduceSum(di, total);
                 to.sums[slot] = to.format.has_min
                                     ? std::bit_cast<int32_t>(static_cast<float>(sum) * (kBlock == kGroup ? scale : 1))
-                                    : -to.format.offset * sum;
+                                    : static_cast<int32_t>(int64_t{-to.format.offset} * sum);  // NaN's codes overflow
             }
         }
     }
