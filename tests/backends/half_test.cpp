@@ -20,7 +20,9 @@ TEST_CASE("16-bit floats convert as Highway's do") {
         for (const int offset : {-1, 0, 1}) {
             const auto x = std::bit_cast<float>((high << 12) + offset);
             wrong += !same(widen(to_float16(x)), hwy::F32FromF16(hwy::F16FromF32(x)));
-            wrong += !same(widen(to_bfloat16(x)), hwy::F32FromBF16(hwy::BF16FromF32(x)));
+            // As bits, since clang's own type for these flushes subnormals on processors with AVX-512 BF16.
+            const uint32_t rounded = hwy::detail::F32BitsToBF16Bits(std::bit_cast<uint32_t>(x));
+            wrong += !same(widen(to_bfloat16(x)), std::bit_cast<float>(rounded << 16));
         }
     }
     CHECK(wrong == 0);

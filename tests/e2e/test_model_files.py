@@ -22,6 +22,8 @@ from models import (
     write_weights,
 )
 
+from server import SANITIZED
+
 
 @pytest.fixture
 def folder(tiny_model, tmp_path):
@@ -158,6 +160,7 @@ def test_quantize_refuses_unknown_types_and_gguf_files(folder, tmp_path):
     assert "--quantize is for safetensors" in refusal("inspect", "-m", path, "--quantize", "Q8_0")
 
 
+@pytest.mark.skipif(SANITIZED, reason="a sanitizer holds on to freed memory")
 def test_reading_a_matrix_keeps_none_of_it_in_memory(tmp_path):
     folder = make_tiny_model(tmp_path, "llama", vocab_size=1 << 16, hidden_size=256, tie_word_embeddings=True)
 
