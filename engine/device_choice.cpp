@@ -31,7 +31,7 @@ const DeviceOffer& numbered(const std::vector<DeviceOffer>& offers, int index) {
 
 DeviceChoice choose_unasked(std::vector<DeviceOffer> offers) {
     std::erase_if(offers, [](const DeviceOffer& offer) { return !offer.discrete; });
-    if (offers.empty()) return {{}, "Vulkan has no discrete GPU, and CUDA is used only if asked for"};
+    if (offers.empty()) return {{}, "there is no discrete GPU"};
     const DeviceOffer& best = best_of(offers);
     if (!best.fits()) return {{}, too_small(best)};
     return {best, "the discrete GPU with the most free memory"};
@@ -40,13 +40,12 @@ DeviceChoice choose_unasked(std::vector<DeviceOffer> offers) {
 }  // namespace
 
 DeviceChoice choose_device(const std::string& backend, std::optional<int> index, std::span<const DeviceOffer> all) {
-    if (backend == "cpu") return {{}, "as asked"};
-    const std::string name = backend_to_list(backend);
     std::vector<DeviceOffer> offers(all.begin(), all.end());
-    std::erase_if(offers, [&](const DeviceOffer& offer) { return offer.backend != name; });
     const bool is_auto = backend == "auto";
     if (is_auto && !index) return choose_unasked(offers);
 
+    const std::string name = backends_to_try(backend, index).front();
+    std::erase_if(offers, [&](const DeviceOffer& offer) { return offer.backend != name; });
     if (offers.empty()) throw std::runtime_error("there is no usable " + name + " device");
     const DeviceOffer& offer = index ? numbered(offers, *index) : best_of(offers);
     if (is_auto && offer.software) {

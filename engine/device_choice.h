@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 namespace reprise {
 
@@ -26,9 +27,11 @@ struct DeviceChoice {
     std::string reason;
 };
 
-// The backend whose devices a value of --backend may lead to. CUDA joins auto once it has passed gpu-check on a GPU.
-inline std::string backend_to_list(const std::string& backend) {
-    return backend == "auto" ? "vulkan" : backend;
+// The backends that --backend and --device may lead to, in the order in which to try them.
+inline std::vector<std::string> backends_to_try(const std::string& backend, std::optional<int> index) {
+    if (backend != "auto") return {backend};
+    if (index) return {"vulkan"};
+    return {"cuda", "vulkan"};
 }
 
 // Settles --backend and --device. Throws one line if what was asked for is missing or too small.

@@ -63,20 +63,23 @@ LoadedModel load_on_gpu(Program program, const DeviceChoice& choice, const GpuOp
 LoadedModel load_model(const ModelFile& file, const LoadOptions& options) {
     Program program = record_model(file.config, *file.weights, options.draft_head);
     const int threads = options.threads > 0 ? options.threads : usable_cores();
-    DeviceChoice choice;
-    try {
-        std::vector<DeviceOffer> offers;
-        if (options.backend != "cpu") offers = offers_for(program, backend_to_list(options.backend));
-        choice = choose_device(options.backend, options.device, offers);
-        if (choice.gpu) {
-            return load_on_gpu(program, choice, {.exact = options.exact, .threads = threads},
-                               options.backend == "auto" ? &file.config : nullptr);
+    if (options.backend == "cpu") return load_on_cpu(std::move(program), threads, "as asked");
+    std::string reasons;
+    for (const std::string& backend : backends_to_try(options.backend, options.device)) {
+        if (!reasons.empty()) reasons += "; ";
+        try {
+            const DeviceChoice choice = choose_device(options.backend, options.device, offers_for(program, backend));
+            if (choice.gpu) {
+                return load_on_gpu(program, choice, {.exact = options.exact, .threads = threads},
+                                   options.backend == "auto" ? &file.config : nullptr);
+            }
+            reasons += choice.reason;
+        } catch (const std::runtime_error& error) {
+            if (options.backend != "auto" || options.device) throw;
+            reasons += error.what();
         }
-    } catch (const std::runtime_error& error) {
-        if (options.backend != "auto" || options.device) throw;
-        choice.reason = error.what();
     }
-    return load_on_cpu(std::move(program), threads, choice.reason);
+    return load_on_cpu(std::move(program), threads, reasons);
 }
 
 }  // namespace reprise

@@ -24,20 +24,20 @@ std::string chosen(const std::string& backend, std::optional<int> index, std::ve
     return choice.gpu ? choice.gpu->name : "CPU: " + choice.reason;
 }
 
-TEST_CASE("auto takes a discrete Vulkan GPU on which the model fits, or says why not") {
-    const std::string none = "CPU: Vulkan has no discrete GPU, and CUDA is used only if asked for";
-    CHECK(chosen("auto", {}, kAll) == "large");
+TEST_CASE("auto takes a discrete GPU on which the model fits, or says why not") {
+    const std::string none = "CPU: there is no discrete GPU";
+    CHECK(backends_to_try("auto", {}) == std::vector<std::string>{"cuda", "vulkan"});
+    CHECK(chosen("auto", {}, {kSoftware, kIntegrated, kSmall, kLarge}) == "large");
     CHECK(chosen("auto", {}, {}) == none);
     CHECK(chosen("auto", {}, {kSoftware, kIntegrated}) == none);
-    CHECK(chosen("auto", {}, {kSoftware, kCuda}) == none);
-    CHECK(chosen("auto", {}, kAll, 25) ==
+    CHECK(chosen("auto", {}, {kCuda}) == "H100");
+    CHECK(chosen("auto", {}, {kSmall, kLarge}, 25) ==
           "CPU: the model needs 25600 MiB, and vulkan device 3 (large) has 24576 MiB free");
     CHECK(chosen("auto", 1, kAll) == "integrated");
     CHECK_THROWS_WITH(chosen("auto", 0, kAll), ContainsSubstring("software"));
 }
 
 TEST_CASE("a backend or device that is asked for is used, or is an error") {
-    CHECK(chosen("cpu", {}, kAll) == "CPU: as asked");
     CHECK(chosen("cuda", {}, kAll) == "H100");
     CHECK(chosen("vulkan", {}, kAll) == "large");
     CHECK(chosen("vulkan", {}, kAll, 30) == "integrated");
