@@ -1,6 +1,7 @@
 """Crowds, threads, the cache, restarts and drafts change no answer: every family on the CPU, every op on Vulkan."""
 
 import itertools
+import os
 import random
 import re
 import stat
@@ -24,24 +25,29 @@ SAMPLERS = [
 # The ops of the families that Vulkan leaves out are all in qwen35moe.
 SETTINGS = [(family, "cpu") for family in FAMILIES]
 SETTINGS += [(family, "vulkan") for family in FAMILIES if family not in ("llama", "qwen3", "qwen35", "qwen3next")]
+GPUS = os.environ.get("TEST_GPUS", "").split()  # such as "cuda vulkan", for real devices
+SETTINGS += [(family, f"real-{backend}") for family in FAMILIES for backend in GPUS]
 
 
 class Setting:
     """A family on a device. Lavapipe is slow, so it gets fewer layers, shorter work, and weights of one type."""
 
     def __init__(self, family, device, folder):
-        self.family, self.on_cpu = family, device == "cpu"
+        self.family, self.device, self.on_cpu = family, device, device == "cpu"
+        self.grid = 1024 if device.startswith("real-") else 128  # between checkpoints, as docs/gpu.md says
         shallow = {"num_hidden_layers": 2}
         if family in HYBRIDS:
             shallow["layer_types"] = ["linear_attention", "full_attention"]
         self.model = make_tiny_model(folder, family, mtp=family in HYBRIDS, **self.size({}, shallow))
 
     def size(self, on_cpu, on_vulkan):
-        return on_cpu if self.on_cpu else on_vulkan
+        return on_vulkan if self.device == "vulkan" else on_cpu
 
     def serve(self, *flags):
         if self.on_cpu:
             return serve(self.model, *flags)
+        if self.device != "vulkan":
+            return serve(self.model, "--backend", self.device.removeprefix("real-"), "--exact", *flags)
         # Tiny launches take longer to hand out to threads than to run.
         return serve(self.model, "--quantize", "Q4_0", *flags, env=LAVAPIPE | {"LP_NUM_THREADS": "0"})
 
@@ -56,7 +62,7 @@ def setting(request, tmp_path_factory):
 @pytest.fixture(scope="module")
 def cold(setting):
     with setting.serve(*PLAIN) as server:
-        assert setting.on_cpu or "llvmpipe" in server.log()
+        assert (setting.device == "vulkan") == ("(llvmpipe" in server.log())
         yield server
 
 
@@ -104,7 +110,7 @@ def test_cold_cached_and_restarted_runs_agree(setting, cold, tmp_path):
         for cut, edit, (right, _) in zip(cuts, edits, expected, strict=True):
             warm, cached = answer(server, edit)
             assert warm == right
-            assert cached == cut if cut >= length - 16 else cut - 128 < cached <= cut
+            assert cached == cut if cut >= length - 16 else cut - setting.grid < cached <= cut
         # Entries are written in order, so this one shows that the others are there.
         last = setting.size(1024, 384)
         complete(server, tokens(rng, last + 16), max_tokens=1)
