@@ -93,6 +93,12 @@ const Kernel& find_kernel(std::string_view name) {
     return **found;
 }
 
+#if CUDART_VERSION >= 13000
+constexpr auto add_edges = cudaGraphAddDependencies;
+#else
+constexpr auto add_edges = cudaGraphAddDependencies_v2;
+#endif
+
 cudaGraphNode_t add_node(cudaGraph_t graph, Launch launch, const std::vector<cudaGraphNode_t>& after) {
     const Kernel& kernel = find_kernel(launch.kernel);
     void* argument = launch.params.data();  // the node keeps a copy
@@ -100,16 +106,37 @@ cudaGraphNode_t add_node(cudaGraph_t graph, Launch launch, const std::vector<cud
     params.func = const_cast<void*>(kernel.function);
     params.gridDim = dim3(launch.groups.x, launch.groups.y, launch.groups.z);
     params.blockDim = dim3(kernel.threads);
+    params.sharedMemBytes = kernel.dynamic_shared_bytes;
     params.kernelParams = &argument;
     cudaGraphNode_t node = nullptr;
-    check(cudaGraphAddKernelNode(&node, graph, after.data(), after.size(), &params),
-          "record " + std::string(kernel.name));
+    const std::string doing = "record " + std::string(kernel.name);
+    check(
+        cudaFuncSetAttribute(kernel.function, cudaFuncAttributeMaxDynamicSharedMemorySize, kernel.dynamic_shared_bytes),
+        doing);
+    check(cudaGraphAddKernelNode(&node, graph, nullptr, 0, &params), doing);
+
+    // Only a kernel that was compiled for 9.0 or later waits for earlier launches by itself.
+    cudaFuncAttributes attributes{};
+    check(cudaFuncGetAttributes(&attributes, kernel.function), doing);
+    cudaGraphEdgeData edge{};
+    if (attributes.ptxVersion >= 90) {
+        edge.from_port = cudaGraphKernelNodePortProgrammatic;
+        edge.type = cudaGraphDependencyTypeProgrammatic;
+    }
+    for (cudaGraphNode_t earlier : after) check(add_edges(graph, &earlier, &node, &edge, 1), doing);
     return node;
+}
+
+TensorCores tensor_cores_of(int index) {
+    cudaDeviceProp properties{};
+    check(cudaGetDeviceProperties(&properties, index), "describe a device");
+    const bool built = std::ranges::count(kernel_table(), std::string_view("warpgroup_matmul_16"), &Kernel::name) > 0;
+    return TensorCores(properties.multiProcessorCount, built && properties.major == 9);
 }
 
 class CudaDevice final : public Device {
 public:
-    explicit CudaDevice(int index) : info_(describe(index)) {
+    explicit CudaDevice(int index) : info_(describe(index)), tensor_cores_(tensor_cores_of(index)) {
         if (!info_.unusable.empty()) throw std::runtime_error(info_.name + " lacks " + info_.unusable);
         cudaStream_t stream = nullptr;
         check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "make a stream");

@@ -8,6 +8,7 @@ struct Kernel {
     const char* name;
     const void* function;
     int threads;
+    int dynamic_shared_bytes;
 };
 
 // Every kernel in this build. cuda.cmake writes the definition.

@@ -1,5 +1,8 @@
 #include "backends/cuda/tensor_cores.h"
 
+#include <algorithm>
+#include <ranges>
+
 #include "backends/cuda/kernels/tensor_sizes.h"
 
 namespace reprise::cuda {
@@ -7,21 +10,51 @@ namespace {
 
 using namespace gpu;
 
-// With fewer rows, the time goes to reading memory, which the shared kernels spread over more of the GPU.
-constexpr int kLeastMatmulBucket = 32;
+// With fewer rows, the shared kernels are quicker.
+constexpr int kLeastMatmulBucket = 4;
+constexpr int kLeastExpertsBucket = 32;
 constexpr int kLeastAttendBucket = 64;
-// Tiles of 64 tokens unpack the weights less often, but are worth it only if there are about as many as
-// multiprocessors.
-constexpr int kLeastWideTiles = 96;
 // How many slots the average expert must have for tiles of 16, and of 64.
 constexpr int kLeastNarrowSlots = 4;
 constexpr int kLeastWideSlots = 32;
 
 std::optional<UnitKernel> experts_kernel(const Routing& routing, bool floats) {
     const int slots = routing.slots() / routing.experts;
-    if (routing.bucket < kLeastMatmulBucket || slots < kLeastNarrowSlots) return {};
+    if (routing.bucket < kLeastExpertsBucket || slots < kLeastNarrowSlots) return {};
     if (floats) return {{"tensor_experts_floats", 64}};
     return slots >= kLeastWideSlots ? UnitKernel{"tensor_experts_64", 64} : UnitKernel{"tensor_experts_16", 16};
+}
+
+struct Candidate {
+    UnitKernel kernel;
+    int resident;  // workgroups on one multiprocessor
+};
+
+Candidate warp_kernel(int bucket, bool floats) {
+    if (floats) return {{"tensor_matmul_floats", 64}, 2};
+    return bucket <= 32 ? Candidate{{"tensor_matmul_16", 16}, 3} : Candidate{{"tensor_matmul_64", 64}, 2};
+}
+
+Candidate warpgroup_kernel(int bucket) {
+    if (bucket <= 16) return {{"warpgroup_matmul_16", 16, true}, 2};
+    if (bucket <= 64) return {{"warpgroup_matmul_64", 64, true}, 2};
+    if (bucket <= 128) return {{"warpgroup_matmul_128", 128, true}, 1};
+    return {{"warpgroup_matmul_256", 256, true}, 1};
+}
+
+// Splitting the columns keeps more multiprocessors busy, but the parts go through memory. Costs are in steps of 128
+// columns, which take about a microsecond.
+int best_splits(int groups, int resident_groups, int cols, int tile_rows) {
+    constexpr double kStartSteps = 3;
+    constexpr double kFinishSteps = 2;
+    constexpr double kSumsPerStep = 4e5;
+    const int steps = groups_for(cols, 128);
+    const auto cost = [&](int splits) {
+        const double sums = 1.0 * splits * groups * kUnitWeightRows * tile_rows;
+        return groups_for(groups * splits, resident_groups) * (groups_for(steps, splits) + kStartSteps) +
+               (splits > 1 ? kFinishSteps + sums / kSumsPerStep : 0);
+    };
+    return std::ranges::min(std::views::iota(1, std::min(steps, kMostSplits) + 1), {}, cost);
 }
 
 }  // namespace
@@ -31,9 +64,11 @@ std::optional<UnitKernel> TensorCores::kernel_for(const MatmulJob& job, const Pr
     if (job.cols % 32 != 0 || (product.gate && product.gate->holds_floats() != floats)) return {};
     if (job.routing) return experts_kernel(*job.routing, floats);
     if (job.bucket < kLeastMatmulBucket) return {};
-    if (floats) return {{"tensor_matmul_floats", 64}};
-    const bool wide = unit_bands(job, product) * (job.bucket / 64) >= kLeastWideTiles;
-    return wide ? UnitKernel{"tensor_matmul_64", 64} : UnitKernel{"tensor_matmul_16", 16};
+    auto [kernel, resident] =
+        warpgroups_ && job.cols % 128 == 0 ? warpgroup_kernel(job.bucket) : warp_kernel(job.bucket, floats);
+    kernel.splits = best_splits(unit_bands(job, product) * job.tiles(kernel.tile_rows), resident * multiprocessors_,
+                                job.cols, kernel.tile_rows);
+    return kernel;
 }
 
 bool TensorCores::attend(const AttendParams& params, int bucket, std::vector<Launch>& launches) const {

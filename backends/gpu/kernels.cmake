@@ -5,6 +5,7 @@ set(REPRISE_GPU_KERNELS
     copy:copy.kernel
     sample_scan:sample_scan.kernel
     sample_pick:sample_pick.kernel
+    delta_output:delta_output.kernel
     delta_rule:delta_rule.kernel
     embed:embed.kernel
     experts_add:experts_add.kernel

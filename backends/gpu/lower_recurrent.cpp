@@ -50,7 +50,9 @@ void Lowering::add(const DeltaRuleOp& op) {
                                  .key_size = op.shape.key_size,
                                  .value_size = op.shape.value_size,
                                  .tiled = op.shape.head_order == HeadOrder::kTiled};
-    launches_.emplace_back("delta_rule", for_each_sequence(op.shape.value_heads, bucket_), params);
+    launches_.emplace_back("delta_rule", for_each_sequence(op.shape.value_heads * kDeltaParts, bucket_), params);
+    const int teams = 256 / std::min(model_.device.lanes, kDeltaTeam);
+    launches_.emplace_back("delta_output", Grid{groups_for(bucket_ * op.shape.value_heads, teams)}, params);
     remember(params, {op.qkv, op.decay, op.strength});
 }
 

@@ -1,6 +1,7 @@
 #include "backends/gpu/lowering.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "backends/gpu/every_op.h"
@@ -35,6 +36,7 @@ void check_limits(const Program& program) {
     for_each_op(program, [&](const Op& op) {
         if (const auto* delta = std::get_if<DeltaRuleOp>(&op)) {
             check(std::max(delta->shape.key_size, delta->shape.value_size), kMaxDeltaSize, "a DeltaNet head's size");
+            check(delta->shape.conv_taps, kMaxConvTaps, "the length of DeltaNet's convolution");
         } else if (const auto* wkv = std::get_if<Wkv7Op>(&op)) {
             check(wkv->head_size, kMaxWkvSize, "the RWKV head size");
         } else if (const auto* experts = std::get_if<ExpertsOp>(&op)) {
@@ -86,7 +88,9 @@ MatmulJob Lowering::job_for(Address in, int cols, const RmsNorm* norm) const {
             .cols = cols,
             .norm = norm != nullptr ? model_.weights[norm->weight] : 0,
             .epsilon = norm != nullptr ? norm->epsilon : 0,
-            .scratch = model_.workspace.scratch()};
+            .scratch = model_.workspace.scratch(),
+            .parts = model_.workspace.matmul_parts(),
+            .parts_bytes = model_.workspace.matmul_parts_bytes()};
 }
 
 // Takes with it the matmuls that may run at the same time, as far as the scratch holds their inputs.
@@ -105,6 +109,10 @@ void Lowering::add(const MatmulOp& /*first*/) {
                                     value(out), activation});
         }
         jobs.push_back(std::move(job));
+    }
+    for (size_t i = 0; i < jobs.size(); ++i) {
+        jobs[i].parts_bytes /= std::bit_ceil(jobs.size());
+        jobs[i].parts += i * jobs[i].parts_bytes;
     }
     ops_ = ops_.subspan(jobs.size() - 1);
     const size_t first = launches_.size();

@@ -53,9 +53,14 @@ struct MatmulJob {
     std::vector<Product> products;  // one, if routed
     bool accumulate = false;        // never with a gate
     Address scratch = 0;            // of scratch_bytes()
+    Address parts = 0;              // room for the sums of products that are split along their columns
+    size_t parts_bytes = 0;
     std::optional<Routing> routing;
 
-    [[nodiscard]] size_t scratch_bytes() const { return size_t{2} * bucket * cols; }
+    // Matrix units read whole tiles.
+    [[nodiscard]] size_t scratch_bytes() const {
+        return size_t{2} * (bucket == 1 ? 1 : groups_for(bucket, 64) * 64) * cols;
+    }
 
     // The most tiles of this many rows that there can be.
     [[nodiscard]] int tiles(int tile_rows) const {

@@ -12,6 +12,8 @@ namespace reprise::gpu {
 struct UnitKernel {
     std::string_view name;
     int tile_rows;
+    bool tiled_input = false;  // see the norm kernel; the same for all of a job's products
+    int splits = 1;            // into how many parts it would cut the columns, for tensor_finish to add up
 };
 
 // A device's own kernels for many rows. They round differently from the shared ones, so --exact leaves them out.

@@ -10,7 +10,8 @@ namespace reprise::gpu {
 namespace {
 
 constexpr size_t kLargeDevice = size_t{20} << 30;
-constexpr size_t kFirstExpertBuffer = 5;
+constexpr size_t kPartsBytesPerRow = size_t{32} << 10;
+constexpr size_t kFirstExpertBuffer = 6;
 constexpr size_t kFirstValue = kFirstExpertBuffer + sizeof(ExpertBuffers) / sizeof(Address);
 
 size_t row_bytes(int width) {
@@ -23,8 +24,10 @@ std::vector<size_t> sizes_of(const Program& program, StepLimits limits) {
     const Matrix& head = program.matrices[program.head];
     std::vector<size_t> sizes{limits.rows * row_bytes(std::ranges::max(program.value_widths)),
                               row_bytes(attention.head_size + 4) * kMaxSplitRows * attention.heads * kAttendParts,
-                              limits.tile_rows * row_bytes(head.cols), limits.tile_rows * row_bytes(head.rows),
-                              sizeof(Token) * 2 * limits.results()};
+                              limits.tile_rows * row_bytes(head.cols),
+                              limits.tile_rows * row_bytes(head.rows),
+                              sizeof(Token) * 2 * limits.results(),
+                              limits.rows * kPartsBytesPerRow};
     size_t slots = 0;
     int inner = 0;
     int outer = 0;

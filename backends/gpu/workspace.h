@@ -50,6 +50,8 @@ public:
     [[nodiscard]] Address logits() const { return regions_[3].address(); }
     // The token of each result of two steps.
     [[nodiscard]] Address sampled(int result) const { return regions_[4].address() + sizeof(Token) * result; }
+    [[nodiscard]] Address matmul_parts() const { return regions_[5].address(); }
+    [[nodiscard]] size_t matmul_parts_bytes() const { return sizes_[5]; }
     [[nodiscard]] ExpertBuffers experts() const;
 
 private:

@@ -58,18 +58,18 @@ struct History {
     }
 };
 
-}  // namespace
-
-TEST_CASE("tensor-core matmuls agree with plain loops for every weight type", "[tensor][.gpu]") {
+// `steps` are buckets with their tokens.
+void check_matmuls(const MatrixUnits& units, const std::vector<std::pair<int, int>>& steps) {
+    constexpr size_t kParts = 1 << 16;
     int round = 0;
     for (const WeightTypeInfo& info : kWeightTypes) {
         for (const bool gated : {false, true}) {
-            // The sizes leave part of the last tile empty in each direction. Bucket 4,096 takes the wide tiles.
-            const int cols = info.block_values == 256 ? 512 : 160;
+            // The sizes leave part of the last tile empty in each direction. Long rows are split, but in the largest
+            // bucket.
+            const int cols = info.block_values == 256 ? 512 : 160 + 480 * (round % 5 % 2);
             const int rows = 141;
-            const int tokens = 21 + 24 * (++round % 3);
-            const int bucket = round % 3 == 2 ? 4096 : 64;
-            CAPTURE(info.name, gated, tokens);
+            const auto [bucket, tokens] = steps[++round % steps.size()];
+            CAPTURE(info.name, gated, round);
             Random random(round);
             const WeightTypeInfo gate_type = info_of(info.block_values == 1 ? WeightType::kF16 : WeightType::kQ8_0);
             const Program program{.matrices = {random_matrix(random, info, rows, cols, false),
@@ -85,9 +85,11 @@ TEST_CASE("tensor-core matmuls agree with plain loops for every weight type", "[
                                 .cols = cols,
                                 .products = {{weights[0], gated ? std::optional(weights[1]) : std::nullopt, out}},
                                 .accumulate = !gated && round % 4 == 1,
-                                .scratch = bench.put(x)};
+                                .scratch = bench.put(std::vector<float>(256 * cols)),
+                                .parts = bench.put(std::vector<float>(kParts)),
+                                .parts_bytes = sizeof(float) * kParts};
             std::vector<Launch> launches;
-            REQUIRE(cuda::TensorCores().matmul(job, launches));
+            REQUIRE(units.matmul(job, launches));
             const std::vector<float> y = bench.run(launches, out);
 
             const std::array values{values_of(program.matrices[0]), values_of(program.matrices[1])};
@@ -113,7 +115,16 @@ TEST_CASE("tensor-core matmuls agree with plain loops for every weight type", "[
     }
 }
 
-TEST_CASE("tensor-core attention agrees with plain loops on a ragged batch", "[tensor][.gpu]") {
+}  // namespace
+
+TEST_CASE("tensor-core matmuls agree with plain loops for every weight type", "[.gpu]") {
+    check_matmuls(cuda::TensorCores(), {{16, 13}, {64, 41}, {4096, 69}});
+    if (gpu_device()->info().api != "cuda") return;
+    for (const auto& step : {std::pair{4, 3}, {32, 29}, {128, 100}, {4096, 300}})
+        check_matmuls(*gpu_device()->matrix_units(), {step});
+}
+
+TEST_CASE("tensor-core attention agrees with plain loops on a ragged batch", "[.gpu]") {
     constexpr int kBucket = 64;
     for (const auto& [size, heads, kv_heads] : {std::tuple(64, 2, 2), {128, 6, 2}, {256, 6, 1}}) {
         CAPTURE(size);

@@ -1,5 +1,6 @@
 // gpu_check [cuda|vulkan] [DEVICE] [WORDS]: runs the backends' suite and whole models on a GPU, or the tests with WORDS
-// in their names, and then times stand-ins.
+// in their names, and then times the stand-ins with WORDS in theirs, or all.
+#include <algorithm>
 #include <catch2/catch_test_macros.hpp>
 #include <cstdlib>
 #include <span>
@@ -45,14 +46,19 @@ void check(std::span<char*> arguments) {
     const gpu::DeviceInfo& info = device->info();
     std::printf("%s device %d: %s, driver %s\n\n", api.c_str(), index, info.name.c_str(), info.driver.c_str());
 
+    const auto is_named = [&](const std::string& name) {
+        return arguments.size() < 3 || name.find(arguments[2]) != std::string::npos;
+    };
     for (const TestCase& test : test_cases) {
-        if (arguments.size() > 2 && test.name.find(arguments[2]) == std::string::npos) continue;
+        if (!is_named(test.name)) continue;
         if (test.tags.ends_with("gpu]") || test.tags == "[device]") run_test(test);
     }
     if (failures > 0) throw std::runtime_error(std::to_string(failures) + " checks failed");
     const bool software = info.type == gpu::DeviceType::kSoftware;
-    for (const Standin& standin : software ? tiny_standins() : released_standins()) {
-        time_standin(standin, software ? 32 : 1);
+    const std::vector<Standin> standins = software ? tiny_standins() : released_standins();
+    const bool any_named = std::ranges::any_of(standins, is_named, &Standin::name);
+    for (const Standin& standin : standins) {
+        if (!any_named || is_named(standin.name)) time_standin(standin, software ? 32 : 1);
     }
     std::puts("\ngpu-check passed");
 }

@@ -90,7 +90,7 @@ private:
 
 void time_standin(const Standin& standin, int scale) {
     const int prompt = 2048 / scale;
-    const int steps = 64 / scale;
+    const int steps = std::max(16 / scale, 2);
     const Program program = make_standin(standin.config, standin.type);
     const auto device = std::make_shared<Profiler>();
     const size_t fixed = gpu_backend_bytes(program, device->info());
@@ -118,7 +118,7 @@ void time_standin(const Standin& standin, int scale) {
     std::printf("  a prompt of %d tokens: %.0f tokens/s\n", prompt, prompt / reading);
     device->print_last_step();
 
-    for (const int count : {1, 64 / scale, 128 / scale}) {
+    for (const int count : {1, 8, 64, 128}) {
         if (count > std::min(most, backend->traits().max_rows)) continue;
         streams.restart();
         const double step = seconds_of([&] {

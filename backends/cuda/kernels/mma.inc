@@ -1,4 +1,4 @@
-// The one tensor-core instruction that the kernels use, and an imitation of it with which Vulkan tests them on a CPU.
+// The instructions that the tensor-core kernels use, and imitations with which Vulkan tests them on a CPU.
 //
 // mma(a, b0, b1, c) returns c + A B, for a 16 x 16 matrix A and a 16 x 8 matrix B of f16 that a warp holds between its
 // threads. With g = TEAM and t = MEMBER, each word holds two neighbours along k, from the one named here:
@@ -14,14 +14,24 @@
 
 #ifdef __CUDACC__
 FN vec4 mma(uvec4 a, uint b0, uint b1, vec4 c) {
-    asm volatile(
-        "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
         "{%0, %1, %2, %3};"
         : "+f"(c.x), "+f"(c.y), "+f"(c.z), "+f"(c.w)
         : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
     return c;
 }
+
+// Copies 16 bytes to shared memory, or zeros unless `present`. They are there after await_copies().
+#define START_COPY(target, source, present)                                                                     \
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(&(target))), "l"(source), \
+                 "r"((present) ? 16 : 0)                                                                        \
+                 : "memory")
+FN uint shared_address(const void* pointer) { return uint(__cvta_generic_to_shared(pointer)); }
+FN void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 #else
+#define START_COPY(target, source, present) target = (present) ? load_uvec4(source, 0) : uvec4(0u)
+void await_copies() {}
+
 // Unrolled, the barriers would take minutes to compile.
 #undef UNROLL
 #define UNROLL [[dont_unroll]]

@@ -10,6 +10,7 @@
 //   LOADABLE(Struct)                  declares load_Struct(address, i)
 //   stream_T                          a load of weights, which no launch writes and each reads once
 //   atomicAdd, atomicMax              on a shared uint
+//   reciprocal(x)                     1 / x, for x from 1 to 2^120
 //   dot4(a, b, sum)                   of four signed bytes
 //   pack_halves, unpack_halves        two 16-bit floats in a uint, rounded to nearest even
 //   pack_roughly                      the same, rounded as is quickest

@@ -23,11 +23,16 @@ FN Address log_at(History history, SequenceInfo sequence, int step) {
     return index >= 0 ? record_at(history, sequence.records, index) : Address(0);
 }
 
+// 0 stands for zeros.
+FN Address input_row(History history, SequenceInfo sequence, int step) {
+    if (step >= 0) return field_at(history, sequence, step, history.source, 0);
+    return sequence.state == 0 ? Address(0)
+                               : row_at(state_at(history, sequence.state), history.window + step, history.width);
+}
+
 FN vec4 input_at(History history, SequenceInfo sequence, int step, int quad) {
-    if (step < 0 && sequence.state == 0) return vec4(0.0f);
-    Address row = step < 0 ? row_at(state_at(history, sequence.state), history.window + step, history.width)
-                           : field_at(history, sequence, step, history.source, 0);
-    return load_vec4(row, quad);
+    Address row = input_row(history, sequence, step);
+    return row == 0 ? vec4(0.0f) : load_vec4(row, quad);
 }
 
 // Goes through a sequence's saves.

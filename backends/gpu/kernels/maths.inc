@@ -2,7 +2,7 @@
 
 FN float sum_of(vec4 v) { return (v.x + v.y) + (v.z + v.w); }
 
-FN float sigmoid(float x) { return 1.0f / (1.0f + exp(min(-x, 80.0f))); }
+FN float sigmoid(float x) { return reciprocal(1.0f + exp(min(-x, 80.0f))); }
 FN vec4 sigmoid(vec4 v) { return vec4(sigmoid(v.x), sigmoid(v.y), sigmoid(v.z), sigmoid(v.w)); }
 FN float silu(float x) { return x * sigmoid(x); }
 

@@ -30,6 +30,7 @@ const int kMaxFusedCols = 18432;  // that matmul_one can quantise into shared me
 const int kLongCols = 4096;       // from here on 32 threads share a row of weights, and 16 below
 // A workgroup on matrix units takes this many rows of weights, half of them from the gate if there is one.
 const int kUnitWeightRows = 128;
+const int kMostSplits = 16;
 
 const int kPagePositions = 64;
 const int kMaxHeadSize = 256;
@@ -37,6 +38,10 @@ const int kAttendHeads = 4;   // that share a workgroup
 const int kAttendParts = 64;  // page i belongs to part i % kAttendParts of the context
 
 const int kMaxDeltaSize = 128;
+const int kMaxConvTaps = 4;
+const int kDeltaColumns = 32;  // of a state, for one workgroup
+const int kDeltaParts = kMaxDeltaSize / kDeltaColumns;
+const int kDeltaTeam = 16;
 const int kMaxWkvSize = 128;
 const int kMostMixes = 6;
 
@@ -101,9 +106,12 @@ struct UnitMatmulParams {
     Address pass;    // as in MatmulParams
     Address source;  // f16 [row][cols]
     Address gate;    // or 0
+    Address parts;   // if the columns are split: f32 [row][split][product, and any gate][row of weights]
     ProductInfo product;
     int gate_format;
     int cols;
+    int splits;
+    int unused;
 };
 
 struct GatedAddParams {
@@ -224,7 +232,7 @@ struct NormParams {
     float epsilon;
     int width;
     int target_stride;  // in elements
-    int halves;         // writes f16 if set
+    int halves;         // writes f16 if set: 1 row by row, and otherwise in tiles of this many rows
 };
 
 #ifdef __cplusplus

@@ -13,12 +13,28 @@ using namespace reprise::gpu;
 #define RESIDENT_GROUPS 1
 #endif
 
+#ifndef DYNAMIC_SHARED_BYTES
+#define DYNAMIC_SHARED_BYTES 0
+#endif
+
+// From compute capability 9.0, a launch is set up while those before it still run, and waits for them here.
+static __device__ __forceinline__ void await_earlier_launches() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
 // KERNEL_NAME is reprise_ and then the name in the list of kernels.
 #define TEXT_OF(name) #name
-#define DEFINE_KERNEL(name, Params, threads)                                                                       \
-    extern "C" __global__ void __launch_bounds__(threads, RESIDENT_GROUPS) name(const __grid_constant__ Params p); \
-    extern "C" const reprise::cuda::Kernel name##_entry{TEXT_OF(name) + 8, (const void*)name, threads};            \
-    extern "C" __global__ void __launch_bounds__(threads, RESIDENT_GROUPS) name(const __grid_constant__ Params p)
+#define DEFINE_KERNEL(name, Params, threads)                                                                        \
+    static __device__ __forceinline__ void kernel_body(const Params& p);                                            \
+    extern "C" __global__ void __launch_bounds__(threads, RESIDENT_GROUPS) name(const __grid_constant__ Params p) { \
+        await_earlier_launches();                                                                                   \
+        kernel_body(p);                                                                                             \
+    }                                                                                                               \
+    extern "C" const reprise::cuda::Kernel name##_entry{TEXT_OF(name) + 8, (const void*)name, threads,              \
+                                                        DYNAMIC_SHARED_BYTES};                                      \
+    static __device__ __forceinline__ void kernel_body(const Params& p)
 #define NAMED_KERNEL(name, Params, threads) DEFINE_KERNEL(name, Params, threads)
 #define KERNEL(Params, threads) NAMED_KERNEL(KERNEL_NAME, Params, threads)
 #define FN static __device__ __forceinline__
@@ -81,6 +97,12 @@ FN vec4 fma(vec4 a, vec4 b, vec4 c) {
 }
 FN vec4 max(vec4 a, vec4 b) { return vec4(fmaxf(a.x, b.x), fmaxf(a.y, b.y), fmaxf(a.z, b.z), fmaxf(a.w, b.w)); }
 FN vec4 exp(vec4 a) { return vec4(expf(a.x), expf(a.y), expf(a.z), expf(a.w)); }
+// The very bits of 1 / x from 1 to 2^120, without the branches that the other cases need.
+FN float reciprocal(float x) {
+    float rough;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(rough) : "f"(x));
+    return fmaf(rough, -fmaf(x, rough, -1.0f), rough);
+}
 FN float inversesqrt(float x) { return rsqrtf(x); }
 FN float roundEven(float x) { return rintf(x); }
 FN uint floatBitsToUint(float x) { return __float_as_uint(x); }

@@ -76,3 +76,5 @@ float round_to_half(float x) {
 
 uint pack_halves(float low, float high) { return packHalf2x16(vec2(round_to_half(low), round_to_half(high))); }
 uint pack_roughly(float low, float high) { return packHalf2x16(vec2(low, high)); }
+
+float reciprocal(float x) { return 1.0f / x; }
