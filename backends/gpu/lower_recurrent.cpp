@@ -49,8 +49,10 @@ void Lowering::add(const DeltaRuleOp& op) {
                                  .value_heads = op.shape.value_heads,
                                  .key_size = op.shape.key_size,
                                  .value_size = op.shape.value_size,
-                                 .tiled = op.shape.head_order == HeadOrder::kTiled};
-    launches_.emplace_back("delta_rule", for_each_sequence(op.shape.value_heads * kDeltaParts, bucket_), params);
+                                 .tiled = op.shape.head_order == HeadOrder::kTiled,
+                                 .many_heads = model_.device.type == DeviceType::kSoftware ? 8 : 256};
+    const int items = bucket_ * op.shape.value_heads * groups_for(op.shape.value_size, kDeltaColumns);
+    launches_.emplace_back("delta_rule", Grid{std::min(items, 8 * params.many_heads)}, params);
     const int teams = 256 / std::min(model_.device.lanes, kDeltaTeam);
     launches_.emplace_back("delta_output", Grid{groups_for(bucket_ * op.shape.value_heads, teams)}, params);
     remember(params, {op.qkv, op.decay, op.strength});

@@ -9,6 +9,7 @@
 //   load_T(address, i), store_T       element i, for T in int, uint, float, Address, vec2, vec4, uvec2, uvec4
 //   LOADABLE(Struct)                  declares load_Struct(address, i)
 //   stream_T                          a load of weights, which no launch writes and each reads once
+//   prefetch(address, i)              a hint that float i will soon be read
 //   atomicAdd, atomicMax              on a shared uint
 //   reciprocal(x)                     1 / x, for x from 1 to 2^120
 //   dot4(a, b, sum)                   of four signed bytes

@@ -40,7 +40,6 @@ const int kAttendParts = 64;  // page i belongs to part i % kAttendParts of the 
 const int kMaxDeltaSize = 128;
 const int kMaxConvTaps = 4;
 const int kDeltaColumns = 32;  // of a state, for one workgroup
-const int kDeltaParts = kMaxDeltaSize / kDeltaColumns;
 const int kDeltaTeam = 16;
 const int kMaxWkvSize = 128;
 const int kMostMixes = 6;
@@ -150,6 +149,8 @@ struct RecurrentParams {
     int key_size;
     int value_size;
     int tiled;
+    int many_heads;  // over all sequences: enough to fill the device
+    int unused;
 };
 
 struct MixParams {

@@ -78,3 +78,4 @@ uint pack_halves(float low, float high) { return packHalf2x16(vec2(round_to_half
 uint pack_roughly(float low, float high) { return packHalf2x16(vec2(low, high)); }
 
 float reciprocal(float x) { return 1.0f / x; }
+void prefetch(Address address, int i) {}
