@@ -31,7 +31,7 @@ Vector multiply(Vector /*sum*/, Vector x) {
 template <class Body>
 double best_rate(double work, const Body& body) {
     double best = 0;
-    for (int run = 0; run < 5; ++run) {
+    for (int run = 0; run < 15; ++run) {
         const double began = omp_get_wtime();
 #pragma omp parallel
         body();
@@ -40,19 +40,23 @@ double best_rate(double work, const Body& body) {
     return best;
 }
 
-// A core keeps more loads in flight when it reads several places at once.
+// A core keeps more loads in flight when it prefetches, and when it reads several places at once.
 double read_rate() {
     constexpr size_t kBytes = size_t{1000} << 20;
-    const reprise::MappedMemory memory(kBytes, reprise::PageSize::kHuge);
+    constexpr size_t kAheadBytes = 6144;
+    const reprise::MappedMemory memory(kBytes + kAheadBytes, reprise::PageSize::kHuge);
     std::memset(memory.at(), 1, kBytes);
     double best = 0;
-    for (const size_t places : {1, 3}) {
+    for (const size_t places : {1, 2, 3}) {
         const size_t length = kBytes / sizeof(Vector) / omp_get_max_threads() / places;
         best = std::max(best, best_rate(kBytes, [&] {
                             const Vector* own = memory.at<Vector>() + omp_get_thread_num() * places * length;
                             Vector all{};
                             for (size_t i = 0; i < length; ++i) {
-                                for (size_t place = 0; place < places; ++place) all |= own[place * length + i];
+                                for (size_t place = 0; place < places; ++place) {
+                                    __builtin_prefetch(own + place * length + i + kAheadBytes / sizeof(Vector));
+                                    all |= own[place * length + i];
+                                }
                             }
                             asm volatile("" : : "v"(all));
                         }));
@@ -62,7 +66,7 @@ double read_rate() {
 
 double multiply_rate() {
     constexpr int kChains = 12;
-    constexpr size_t kRounds = 20'000'000;
+    constexpr size_t kRounds = 5'000'000;
     return best_rate(1.0 * kRounds * kChains * sizeof(Vector) * omp_get_max_threads(), [] {
         Vector sums[kChains]{};
         for (size_t round = 0; round < kRounds; ++round) {

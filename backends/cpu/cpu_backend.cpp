@@ -9,6 +9,7 @@
 
 #include "backends/cpu/interpreter.h"
 #include "backends/cpu/kernels/attention.h"
+#include "backends/cpu/kernels/matmul.h"
 #include "backends/cpu/kernels/rows.h"
 #include "backends/cpu/output_head.h"
 
@@ -193,13 +194,13 @@ size_t cpu_backend_bytes(const Program& program, int threads) {
 }
 
 std::string cpu_instruction_set() {
-    const int64_t usable = hwy::SupportedTargets() & HWY_TARGETS;
-    return hwy::TargetName(usable & -usable);
+    return hwy::TargetName(cpu::running_target());
 }
 
 void limit_cpu_to_avx2() {
     if ((hwy::SupportedTargets() & HWY_AVX2) == 0) throw std::runtime_error("this CPU does not have AVX2");
-    hwy::DisableTargets(HWY_AVX2 - 1);  // better targets have lower bits
+    // Better targets have lower bits. A later call of hwy::SupportedTargets() would put them back in use.
+    hwy::DisableTargets(HWY_AVX2 - 1);
 }
 
 std::unique_ptr<Backend> make_cpu_backend(Program program, int threads) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/cpu/cpu_backend.h"
 #include "backends/cpu/weights.h"
 #include "tests/backends/support.h"
 
@@ -85,6 +86,14 @@ TEST_CASE("every weight type multiplies as plain loops do, and alike for any num
             check_type(info, true);
         }
     });
+}
+
+TEST_CASE("kernels keep to AVX2 once they are limited to it, and the name says so") {
+    if ((hwy::SupportedTargets() & HWY_TARGETS & HWY_AVX2) == 0) SKIP("the build or the CPU has no AVX2");
+    limit_cpu_to_avx2();
+    CHECK(cpu_instruction_set() == "AVX2");
+    CHECK(cpu::panel_rows() == 16);  // two vectors of 8 floats
+    hwy::DisableTargets(0);
 }
 
 }  // namespace reprise::test

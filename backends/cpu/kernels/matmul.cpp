@@ -42,6 +42,10 @@ void run_panel(const Task& task, int panel, int rows, Scratch scratch) {
 
 }  // namespace
 
+int64_t own_target() {
+    return HWY_TARGET;
+}
+
 int target_panel_rows() {
     return kPanelRows;
 }
@@ -81,8 +85,13 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace reprise::cpu {
 
+HWY_EXPORT(own_target);
 HWY_EXPORT(target_panel_rows);
 HWY_EXPORT(target_matmul);
+
+int64_t running_target() {
+    return HWY_DYNAMIC_DISPATCH(own_target)();
+}
 
 int panel_rows() {
     return HWY_DYNAMIC_DISPATCH(target_panel_rows)();

@@ -28,6 +28,9 @@ struct Matmul {
 inline constexpr int kMaxProducts = 4;
 inline constexpr int kMaxMatmuls = 8;
 
+// Highway's number for the instruction set that kernels run on.
+int64_t running_target();
+
 // The panel size that matmul() needs on this CPU.
 int panel_rows();
 

@@ -144,7 +144,9 @@ FN uvec4 stream_uvec4(Address address, int i) {
     return uvec4(v.x, v.y, v.z, v.w);
 }
 
-FN void prefetch(Address address, int i) { asm volatile("prefetch.global.L2 [%0];" ::"l"(global_at<float>(address, i))); }
+FN void prefetch(Address address, int i) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(global_at<float>(address, i)));
+}
 
 FN uint atomicAdd(uint& cell, uint value) { return atomicAdd(&cell, value); }
 FN uint atomicMax(uint& cell, uint value) { return atomicMax(&cell, value); }
