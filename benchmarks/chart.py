@@ -11,7 +11,7 @@ BARS = {
     "Reading a 4,096-token prompt": f"| {MODEL} | `prefill-4096`",
     "One stream": f"| {MODEL} | `decode-1`",
     "8 streams": f"| {MODEL} | `decode-8`",
-    "32 streams": f"| {MODEL} | `decode-32`",
+    "32 streams (llama.cpp alone)": f"| {MODEL} | `decode-32`",
     "A chat's next turn": "| `next-turn`",
 }
 LEFT, TOP, ROW, LONGEST = 230, 56, 30, 400

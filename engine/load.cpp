@@ -68,8 +68,9 @@ LoadedModel load_model(const ModelFile& file, const LoadOptions& options) {
     for (const std::string& backend : backends_to_try(options.backend, options.device)) {
         if (!reasons.empty()) reasons += "; ";
         try {
-            const DeviceChoice choice = choose_device(options.backend, options.device, offers_for(program, backend));
+            DeviceChoice choice = choose_device(options.backend, options.device, offers_for(program, backend));
             if (choice.gpu) {
+                choice.reason.insert(0, reasons);
                 return load_on_gpu(program, choice, {.exact = options.exact, .threads = threads},
                                    options.backend == "auto" ? &file.config : nullptr);
             }

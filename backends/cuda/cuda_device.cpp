@@ -113,16 +113,21 @@ cudaGraphNode_t add_node(cudaGraph_t graph, Launch launch, const std::vector<cud
     check(
         cudaFuncSetAttribute(kernel.function, cudaFuncAttributeMaxDynamicSharedMemorySize, kernel.dynamic_shared_bytes),
         doing);
-    check(cudaGraphAddKernelNode(&node, graph, nullptr, 0, &params), doing);
 
     // Only a kernel that was compiled for 9.0 or later waits for earlier launches by itself.
+    constexpr int kFirstDriverWithEdges = 12030;
     cudaFuncAttributes attributes{};
     check(cudaFuncGetAttributes(&attributes, kernel.function), doing);
-    cudaGraphEdgeData edge{};
-    if (attributes.ptxVersion >= 90) {
-        edge.from_port = cudaGraphKernelNodePortProgrammatic;
-        edge.type = cudaGraphDependencyTypeProgrammatic;
+    int driver = 0;
+    check(cudaDriverGetVersion(&driver), doing);
+    if (attributes.ptxVersion < 90 || driver < kFirstDriverWithEdges) {
+        check(cudaGraphAddKernelNode(&node, graph, after.data(), after.size(), &params), doing);
+        return node;
     }
+    check(cudaGraphAddKernelNode(&node, graph, nullptr, 0, &params), doing);
+    cudaGraphEdgeData edge{};
+    edge.from_port = cudaGraphKernelNodePortProgrammatic;
+    edge.type = cudaGraphDependencyTypeProgrammatic;
     for (cudaGraphNode_t earlier : after) check(add_edges(graph, &earlier, &node, &edge, 1), doing);
     return node;
 }

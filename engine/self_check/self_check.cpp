@@ -24,8 +24,9 @@ struct Stage {
     int steps;
     int rows;
 };
-constexpr std::array kStages{Stage{"a prompt", 1, 80}, Stage{"a few tokens", 6, 4}, Stage{"single tokens", 24, 1}};
-constexpr int kTokens = 128;
+constexpr std::array kStages{Stage{"a prompt", 1, 80}, Stage{"a few tokens", 6, 4}, Stage{"pairs of tokens", 12, 2},
+                             Stage{"single tokens", 24, 1}};
+constexpr int kTokens = 152;
 
 // For the median difference in log-probability, which a tie between two experts does not move. The two devices round
 // the inputs of quantised weights differently, which on lavapipe costs up to 0.04.
