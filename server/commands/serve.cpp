@@ -55,6 +55,7 @@ void return_large_blocks_to_the_system() {
     constexpr int kLarge = 1 << 20;
     mallopt(M_MMAP_THRESHOLD, kLarge);
     mallopt(M_TRIM_THRESHOLD, 2 * kLarge);
+    mallopt(M_MXFAST, 0);  // blocks that merge late end up at the top of a thread's heap, which malloc_trim skips
 }
 
 ReplyOptions request_defaults(const Config& config, const SamplingParams& sampling, int vocab) {
