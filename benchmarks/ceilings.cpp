@@ -44,6 +44,7 @@ double best_rate(double work, const Body& body) {
 double read_rate() {
     constexpr size_t kBytes = size_t{1000} << 20;
     constexpr size_t kAheadBytes = 6144;
+    constexpr size_t kAhead = kAheadBytes / sizeof(Vector);
     const reprise::MappedMemory memory(kBytes + kAheadBytes, reprise::PageSize::kHuge);
     std::memset(memory.at(), 1, kBytes);
     double best = 0;
@@ -54,7 +55,7 @@ double read_rate() {
                             Vector all{};
                             for (size_t i = 0; i < length; ++i) {
                                 for (size_t place = 0; place < places; ++place) {
-                                    __builtin_prefetch(own + place * length + i + kAheadBytes / sizeof(Vector));
+                                    __builtin_prefetch(own + place * length + i + kAhead);
                                     all |= own[place * length + i];
                                 }
                             }

@@ -262,7 +262,7 @@ TEST_CASE("NaN in the row of a rejected draft does no harm", "[device]") {
         std::vector<float> values = values_of(embedding);
         std::fill_n(values.begin(), embedding.cols, NAN);  // token 0
         embedding = matrix_of(WeightType::kF32, embedding.rows, embedding.cols, values);
-        const auto backend = start(std::move(program), 2);
+        const auto backend = start(program, 2);
 
         Random random(4);
         Reader plain{.id = 0, .tokens = random_tokens(random), .prompt_length = 10};
