@@ -97,7 +97,7 @@ def test_a_damaged_world_vocabulary_is_refused(tmp_path):
 @pytest.mark.parametrize("family", ["rwkv4", "rwkv7"])
 def test_a_long_run_of_one_token_stays_finite_and_takes_no_more_memory(family, tmp_path):
     def logprobs(length):
-        body = {"prompt": [7] * length, "max_tokens": 4, "logprobs": 20, "ignore_eos": True}
+        body = {"prompt": [7] * length, "max_tokens": 4, "logprobs": 20, "ignore_eos": True, "temperature": 0}
         tops = server.post("/v1/completions", body)["choices"][0]["logprobs"]["top_logprobs"]
         return [value for top in tops for value in top.values()]
 
