@@ -104,7 +104,8 @@ def test_a_long_run_of_one_token_stays_finite_and_takes_no_more_memory(family, t
     def peak_mib():
         return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[1]) / 1024
 
-    weights = read_weights(make_tiny_model(tmp_path, family, hidden_size=64, num_hidden_layers=2))
+    vocab = 375  # with no padding ids, whose empty names would share one key
+    weights = read_weights(make_tiny_model(tmp_path, family, hidden_size=64, num_hidden_layers=2, vocab_size=vocab))
     # These keys are far beyond those whose exponentials fit a float.
     write_weights(tmp_path, {name: w * (100 if "attention.key" in name else 1) for name, w in weights.items()})
     with serve(tmp_path, "--cache-ram", 0, "--threads", 1) as server:
