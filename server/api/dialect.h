@@ -7,6 +7,7 @@
 
 #include "server/api_error.h"
 #include "server/json/field.h"
+#include "server/random_id.h"
 #include "server/reply/events.h"
 #include "server/reply/options.h"
 #include "server/served_model.h"
@@ -36,8 +37,6 @@ struct Call {
     bool stream = false;
     std::unique_ptr<ReplyWriter> writer;
 };
-
-std::string random_id(std::string_view prefix);
 
 // Reads what every dialect spells alike: the model, the sampling fields and "stream".
 Call start_call(const Field& body, const ServedModel& model, std::string_view id_prefix, bool may_be_empty = false);

@@ -9,12 +9,12 @@
 #include <atomic>
 #include <cctype>
 #include <cerrno>
-#include <random>
 #include <system_error>
 #include <thread>
 
 #include "server/http/access.h"
 #include "server/http/connections.h"
+#include "server/random_id.h"
 
 namespace reprise {
 namespace {
@@ -117,10 +117,7 @@ std::string choose_request_id(const Request& request) {
         return std::isalnum(c) != 0 || std::string_view("-_.:=/+").find(static_cast<char>(c)) != std::string_view::npos;
     };
     if (!id.empty() && id.size() <= 128 && std::ranges::all_of(id, plain)) return id;
-    std::mt19937_64 random(std::random_device{}() ^ std::chrono::system_clock::now().time_since_epoch().count());
-    id = "req_";
-    std::generate_n(std::back_inserter(id), 16, [&] { return "0123456789abcdef"[random() % 16]; });
-    return id;
+    return random_id("req_", 2);
 }
 
 std::string request_id(const Request& request, Response& response) {
