@@ -56,7 +56,9 @@ DeviceInfo describe(int index) {
                     .name = properties.name,
                     .driver = std::to_string(driver),
                     .type = properties.integrated != 0 ? DeviceType::kIntegrated : DeviceType::kDiscrete,
-                    .max_allocation = properties.totalGlobalMem};
+                    .max_allocation = properties.totalGlobalMem,
+                    .multiprocessors = properties.multiProcessorCount,
+                    .has_matrix_units = true};
     if (properties.major < 8) {
         info.unusable = "compute capability 8.0";
         return info;

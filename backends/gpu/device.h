@@ -26,9 +26,11 @@ struct DeviceInfo {
     size_t free_memory = 0;
     size_t total_memory = 0;
     size_t max_allocation = 0;
-    int lanes = 32;          // threads in a wave: a power of two from 4 to 64
-    int busy_groups = 2048;  // about how many workgroups keep it busy
-    std::string unusable;    // what the device lacks, if it cannot run the kernels
+    int lanes = 32;                 // threads in a wave: a power of two from 4 to 64
+    int busy_groups = 2048;         // about how many workgroups keep it busy
+    int multiprocessors = 0;        // or 0 if the driver does not say
+    bool has_matrix_units = false;  // that the kernels can use
+    std::string unusable;           // what the device lacks, if it cannot run the kernels
 };
 
 enum class Place : uint8_t {

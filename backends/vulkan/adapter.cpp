@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "backends/vulkan/cooperative_matrices.h"
+
 namespace reprise::vulkan {
 namespace {
 
@@ -64,19 +66,20 @@ bool find_queues(const Api& vk, Adapter& adapter) {
 }
 
 // NOLINTBEGIN(bugprone-invalid-enum-default-initialization): the driver fills these structs in
-int find_matrix_tile(const Api& vk, VkPhysicalDevice handle) {
-    uint32_t tile = 0;
-    for (const auto& shape :
+void find_matrix_shape(const Api& vk, Adapter& adapter) {
+    for (const auto& offer :
          enumerate(VkCooperativeMatrixPropertiesKHR{VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR},
-                   vk.GetPhysicalDeviceCooperativeMatrixPropertiesKHR, handle)) {
-        if (shape.AType == VK_COMPONENT_TYPE_FLOAT16_KHR && shape.BType == VK_COMPONENT_TYPE_FLOAT16_KHR &&
-            shape.CType == VK_COMPONENT_TYPE_FLOAT32_KHR && shape.ResultType == VK_COMPONENT_TYPE_FLOAT32_KHR &&
-            shape.scope == VK_SCOPE_SUBGROUP_KHR && shape.MSize == shape.NSize && shape.MSize == shape.KSize &&
-            (shape.MSize == 8 || shape.MSize == 16)) {
-            tile = std::max(tile, shape.MSize);
+                   vk.GetPhysicalDeviceCooperativeMatrixPropertiesKHR, adapter.handle)) {
+        const MatrixShape shape{static_cast<int>(offer.MSize), static_cast<int>(offer.NSize),
+                                static_cast<int>(offer.KSize)};
+        if (offer.AType == VK_COMPONENT_TYPE_FLOAT16_KHR && offer.BType == VK_COMPONENT_TYPE_FLOAT16_KHR &&
+            offer.CType == VK_COMPONENT_TYPE_FLOAT32_KHR && offer.ResultType == VK_COMPONENT_TYPE_FLOAT32_KHR &&
+            offer.scope == VK_SCOPE_SUBGROUP_KHR && CooperativeMatrices::suits(shape, adapter.info.lanes) &&
+            shape.m > adapter.matrix_shape.m) {
+            adapter.matrix_shape = shape;
+            adapter.info.has_matrix_units = true;
         }
     }
-    return static_cast<int>(tile);
 }
 
 // Fills in the rest of the adapter, and returns what it lacks.
@@ -98,7 +101,7 @@ std::string examine(const Api& vk, Adapter& adapter) {
     adapter.info.lanes = static_cast<int>(
         adapter.sets_lanes ? std::clamp(kPreferredLanes, v13.minSubgroupSize, v13.maxSubgroupSize) : v11.subgroupSize);
     if (features.matrices.cooperativeMatrix && features.v12.shaderFloat16 && features.v12.vulkanMemoryModel) {
-        adapter.matrix_tile = find_matrix_tile(vk, adapter.handle);
+        find_matrix_shape(vk, adapter);
     }
 
     const VkPhysicalDeviceLimits& limits = core.properties.limits;
@@ -151,7 +154,7 @@ std::vector<Adapter> find_adapters(const Api& vk) {
 }
 
 VkDevice create_device(const Api& vk, const Adapter& adapter) {
-    const bool matrices = adapter.matrix_tile > 0;
+    const bool matrices = adapter.info.has_matrix_units;
     Features features(matrices);
     features.core.features.shaderInt64 = VK_TRUE;
     // Vulkan 1.3 guarantees these five.

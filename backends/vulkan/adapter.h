@@ -8,6 +8,15 @@
 
 namespace reprise::vulkan {
 
+// An f16 cooperative matrix of m x k times one of k x n gives m x n sums in f32.
+struct MatrixShape {
+    int m = 0;
+    int n = 0;
+    int k = 0;
+
+    bool operator==(const MatrixShape&) const = default;
+};
+
 // A physical device, and what it offers.
 struct Adapter {
     VkPhysicalDevice handle = VK_NULL_HANDLE;
@@ -17,7 +26,7 @@ struct Adapter {
     std::optional<uint32_t> transfer_family;  // a copy engine, which works beside the steps
     bool sets_lanes = false;                  // it has several subgroup sizes, and pipelines name theirs
     bool keeps_small_halves = false;          // it can be told not to flush subnormal 16-bit floats
-    int matrix_tile = 0;                      // the side of its square f16 cooperative matrices, if it has any
+    MatrixShape matrix_shape;                 // with info.has_matrix_units
 
     // The fastest of the `allowed` memory types for a place.
     [[nodiscard]] uint32_t memory_type(gpu::Place place, uint32_t allowed) const;

@@ -37,7 +37,7 @@ VkPipeline Pipelines::compile(std::vector<uint32_t> words) const {
         .sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, .codeSize = 4 * words.size(), .pCode = words.data()};
     VkShaderModule module = VK_NULL_HANDLE;
     check(vk_.CreateShaderModule(device_, &code, nullptr, &module), "load a kernel");
-    const std::array<int, 3> values{adapter_.info.lanes, adapter_.matrix_tile,
+    const std::array<int, 3> values{adapter_.info.lanes, adapter_.matrix_shape.m,
                                     adapter_.info.type == gpu::DeviceType::kSoftware};
     const std::array<VkSpecializationMapEntry, 3> entries{{{0, 0, 4}, {1, 4, 4}, {2, 8, 4}}};
     const VkSpecializationInfo constants{entries.size(), entries.data(), sizeof values, values.data()};

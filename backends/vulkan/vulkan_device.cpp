@@ -83,7 +83,7 @@ public:
 
     [[nodiscard]] const gpu::DeviceInfo& info() const override { return adapter_.info; }
     [[nodiscard]] const gpu::MatrixUnits* matrix_units() const override {
-        return CooperativeMatrices::suits(adapter_.matrix_tile, info().lanes) ? &matrices_ : nullptr;
+        return info().has_matrix_units ? &matrices_ : nullptr;
     }
 
     std::unique_ptr<gpu::Memory> allocate(size_t bytes, gpu::Place place) override {

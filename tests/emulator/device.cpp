@@ -90,9 +90,10 @@ public:
                 .free_memory = memory,
                 .total_memory = kDeviceBytes,
                 .max_allocation = kDeviceBytes,
-                .busy_groups = 64},
-          // With the multiprocessors of an H100 or an A100.
-          tensor_cores_(capability == 90 ? 132 : 108, capability == 90),
+                .busy_groups = 64,
+                .multiprocessors = capability == 90 ? 132 : 108,  // as an H100 or an A100 has
+                .has_matrix_units = true},
+          tensor_cores_(info_.multiprocessors, capability == 90),
           random_(seed) {}
 
     [[nodiscard]] const DeviceInfo& info() const override { return info_; }
