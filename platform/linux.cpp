@@ -105,6 +105,12 @@ size_t available_memory(const fs::path& root) {
     return bytes;
 }
 
+size_t free_carve_out(int64_t major, int64_t minor, const fs::path& root) {
+    const fs::path device = root / "sys/dev/char" / (std::to_string(major) + ":" + std::to_string(minor)) / "device";
+    const size_t total = read_number(device / "mem_info_vram_total").value_or(0);
+    return total - std::min(total, read_number(device / "mem_info_vram_used").value_or(total));
+}
+
 size_t available_addresses(const fs::path& root) {
     size_t bytes = SIZE_MAX;
     for (const auto& [resource, field] : {std::pair(RLIMIT_AS, "VmSize:"), std::pair(RLIMIT_DATA, "VmData:")}) {

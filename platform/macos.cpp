@@ -60,6 +60,10 @@ size_t available_memory(const std::filesystem::path& /*root*/) {
     return total - std::min(total, held * vm_kernel_page_size);
 }
 
+size_t free_carve_out(int64_t /*major*/, int64_t /*minor*/, const std::filesystem::path& /*root*/) {
+    return 0;
+}
+
 // Every process maps hundreds of gigabytes here, so nobody sets these limits.
 size_t available_addresses(const std::filesystem::path& /*root*/) {
     return SIZE_MAX;

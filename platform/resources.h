@@ -15,6 +15,9 @@ int usable_cores(const std::filesystem::path& root = "/");
 // Bytes that this process can still take without swapping or passing its control groups' limits.
 size_t available_memory(const std::filesystem::path& root = "/");
 
+// What is free of the memory that firmware sets aside for an AMD APU, given its DRM device's numbers. Otherwise 0.
+size_t free_carve_out(int64_t major, int64_t minor, const std::filesystem::path& root = "/");
+
 // Bytes that this process can still map, used or not, within `ulimit -v` and `ulimit -d`. SIZE_MAX if there is no
 // limit.
 size_t available_addresses(const std::filesystem::path& root = "/");

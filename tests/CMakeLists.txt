@@ -23,6 +23,8 @@ add_subdirectory(spills)
 
 # The backends' suite again on lavapipe, which is Vulkan on the CPU, at three subgroup sizes and with validation.
 if(REPRISE_VULKAN)
+    target_sources(test_backends PRIVATE vulkan/adapter_test.cpp vulkan/commands_test.cpp)
+    target_include_directories(test_backends SYSTEM PRIVATE ${VULKAN_HEADERS})
     set(tools ${PROJECT_SOURCE_DIR}/.conda/test)
     set(lavapipe TEST_DEVICE=vulkan LD_LIBRARY_PATH=${tools}/lib
         VK_DRIVER_FILES=${tools}/share/vulkan/icd.d/lvp_icd.${CMAKE_SYSTEM_PROCESSOR}.json

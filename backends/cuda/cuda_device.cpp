@@ -11,6 +11,7 @@
 
 #include "backends/cuda/tensor_cores.h"
 #include "backends/device_lost.h"
+#include "platform/resources.h"
 #include "platform/text.h"
 
 namespace reprise {
@@ -51,6 +52,8 @@ DeviceInfo describe(int index) {
     check(cudaGetDeviceProperties(&properties, index), "describe a device");
     int driver = 0;
     check(cudaDriverGetVersion(&driver), "describe the driver");
+    int watchdog = 0;
+    check(cudaDeviceGetAttribute(&watchdog, cudaDevAttrKernelExecTimeout, index), "describe a device");
     DeviceInfo info{.api = "cuda",
                     .index = index,
                     .name = properties.name,
@@ -58,9 +61,10 @@ DeviceInfo describe(int index) {
                     .type = properties.integrated != 0 ? DeviceType::kIntegrated : DeviceType::kDiscrete,
                     .max_allocation = properties.totalGlobalMem,
                     .multiprocessors = properties.multiProcessorCount,
-                    .has_matrix_units = true};
-    if (properties.major < 8) {
-        info.unusable = "compute capability 8.0";
+                    .has_matrix_units = properties.major >= 8,
+                    .watchdog_seconds = watchdog != 0 ? kWatchdogSeconds : 0};
+    if (10 * properties.major + properties.minor < 75) {
+        info.unusable = "compute capability 7.5";
         return info;
     }
     // A device that is full, or taken by another process, must not hide the others.
@@ -69,6 +73,8 @@ DeviceInfo describe(int index) {
         use(index);
         check(cudaFuncGetAttributes(&attributes, kernel_table()[0]->function), "load a kernel");
         check(cudaMemGetInfo(&info.free_memory, &info.total_memory), "measure memory");
+        // CUDA counts the page cache as used, and a model that was just downloaded fills that.
+        if (info.type == DeviceType::kIntegrated) info.free_memory = std::min(available_memory(), info.total_memory);
     } catch (const std::runtime_error& error) {
         info.unusable = std::string("a working context (") + error.what() + ")";
     }
@@ -150,7 +156,9 @@ public:
     }
 
     [[nodiscard]] const DeviceInfo& info() const override { return info_; }
-    [[nodiscard]] const MatrixUnits* matrix_units() const override { return &tensor_cores_; }
+    [[nodiscard]] const MatrixUnits* matrix_units() const override {
+        return info_.has_matrix_units ? &tensor_cores_ : nullptr;
+    }
 
     std::unique_ptr<Memory> allocate(size_t bytes, Place place) override {
         use(info_.index);

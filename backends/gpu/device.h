@@ -17,6 +17,9 @@ class MatrixUnits;
 
 enum class DeviceType : uint8_t { kDiscrete, kIntegrated, kSoftware };
 
+// The shortest of any driver: amdgpu's and Windows'.
+inline constexpr double kWatchdogSeconds = 2;
+
 struct DeviceInfo {
     std::string api;  // "cuda" or "vulkan"
     int index = 0;    // among the devices of that API
@@ -26,10 +29,12 @@ struct DeviceInfo {
     size_t free_memory = 0;
     size_t total_memory = 0;
     size_t max_allocation = 0;
+    size_t carve_out = 0;           // the part of an integrated GPU's free memory that the host cannot use
     int lanes = 32;                 // threads in a wave: a power of two from 4 to 64
     int busy_groups = 2048;         // about how many workgroups keep it busy
     int multiprocessors = 0;        // or 0 if the driver does not say
     bool has_matrix_units = false;  // that the kernels can use
+    double watchdog_seconds = 0;    // after which its driver may end a submission; 0 for never
     std::string unusable;           // what the device lacks, if it cannot run the kernels
 };
 
@@ -98,7 +103,7 @@ public:
     virtual std::unique_ptr<Recording> record(std::span<const Launch> launches) = 0;
     // Queues the recordings, one after another and behind earlier ones. At most two calls are unfinished at a time.
     virtual void replay(std::span<const Recording* const> recordings) = 0;
-    // Waits for the oldest unfinished replay().
+    // Waits for the oldest unfinished replay(), whose recordings must still exist. It throws unless all of them ran.
     virtual void wait() = 0;
 };
 

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
+#include "backends/gpu/work_time.h"
 #include "backends/runner/runner.h"
 
 namespace reprise::gpu {
@@ -32,7 +34,9 @@ public:
     OpRange(GpuPartition& owner, size_t work) : owner_(owner), work_(work) {}
 
     void run(const PassPlan& pass) override {
-        owner_.enqueue({Key::kOps, kTrunkPass + pass.depth, bucket_for(pass.size()), work_});
+        const int bucket = bucket_for(pass.size());
+        owner_.enqueue({Key::kOps, kTrunkPass + pass.depth, bucket, work_},
+                       slowest_seconds(owner_.model_, owner_.works_[work_].ops, pass, bucket));
     }
     void submit() override { done_ = owner_.queue_.submit(); }
     void wait() override { owner_.queue_.wait(done_); }
@@ -79,8 +83,8 @@ BackendTraits GpuPartition::traits() const {
     const DeviceInfo& device = device_->info();
     return {.max_rows = model_.limits.rows,
             .arithmetic = device.api + " " + std::to_string(kArithmeticVersion) + " " + device.name + " " +
-                          device.driver + " " + std::to_string(device.lanes) +
-                          (model_.matrix_units == nullptr ? " exact" : ""),
+                          device.driver + " " + std::to_string(device.lanes) + " " +
+                          std::to_string(device.multiprocessors) + (model_.matrix_units == nullptr ? " exact" : ""),
             .is_gpu = device.type != DeviceType::kSoftware,
             .queues_steps = true};
 }
@@ -90,7 +94,7 @@ std::unique_ptr<Stage> GpuPartition::make_stage(StageWork work, int least_rows, 
     works_.push_back(std::move(work));
     const int last_bucket = bucket_for(std::min(most_rows, model_.limits.rows));
     for (int bucket = bucket_for(least_rows); bucket <= last_bucket && records_ahead(); bucket *= 2) {
-        recording({Key::kOps, kTrunkPass, bucket, index});
+        record({Key::kOps, kTrunkPass, bucket, index});
     }
     return std::make_unique<OpRange>(*this, index);
 }
@@ -102,19 +106,21 @@ std::unique_ptr<Stage> GpuPartition::make_draft_stage() {
 }
 
 void GpuPartition::begin(const StepPlan& plan) {
+    queue_.clear();
     current_ = &in_flight_[plan.number % 2];
     const size_t bytes = describe(plan);
     std::ranges::copy(std::as_bytes(current_->tables.passes()), current_->inputs->host);
     const FetchJob job{{.copies = current_->fetch_job->address + offsetof(FetchJob, copy), .copy_count = 1},
                        {current_->inputs->address, inputs_->address, static_cast<int>(bytes / 16)}};
     std::memcpy(current_->fetch_job->host, &job, sizeof job);
-    queue_.clear();
     queue_.add(*current_->fetch);
     enqueue_copies(kFirstCopiesPass);
 }
 
 void GpuPartition::sample(const PassPlan& pass) {
-    for (const auto [index, rows] : current_->tables.tiles_of(pass)) enqueue({Key::kLogits, index, bucket_for(rows)});
+    for (const auto [index, rows] : current_->tables.tiles_of(pass)) {
+        enqueue({Key::kLogits, index, bucket_for(rows)}, slowest_logits_seconds(model_, bucket_for(rows)));
+    }
 }
 
 void GpuPartition::end() {
@@ -158,18 +164,25 @@ void GpuPartition::enqueue_copies(int pass) {
     if (current_->tables.passes()[pass].copy_count > 0) enqueue({Key::kCopies, pass});
 }
 
-void GpuPartition::enqueue(const Key& key) {
-    if (const Recording* launches = recording(key)) queue_.add(*launches);
+void GpuPartition::enqueue(const Key& key, double seconds) {
+    const size_t wanted = seconds > 0 ? static_cast<size_t>(std::ceil(seconds / queue_.most_seconds())) : 1;
+    const auto& pieces = record(key, std::bit_ceil(wanted)).pieces;
+    for (const auto& piece : pieces) queue_.add(*piece, seconds / static_cast<double>(pieces.size()));
 }
 
-// Null if there is nothing to launch.
-const Recording* GpuPartition::recording(const Key& key) {
-    auto found = recordings_.find(key);
-    if (found == recordings_.end()) {
-        const std::vector<Launch> launches = lower(key);
-        found = recordings_.emplace(key, launches.empty() ? nullptr : device_->record(launches)).first;
+// Layers repeat, so equal numbers of launches take about equal times. A cut changes no launch, and so no bit.
+const GpuPartition::Recorded& GpuPartition::record(const Key& key, size_t pieces) {
+    Recorded& recorded = recordings_[key];
+    if (recorded.wanted >= pieces) return recorded;
+    const std::vector<Launch> launches = lower(key);
+    Recorded cut{pieces};
+    for (size_t first = 0, end = 0; first < launches.size(); first = end) {
+        end = std::max(first + 1, launches.size() * (cut.pieces.size() + 1) / pieces);
+        while (end < launches.size() && launches[end].overlaps) ++end;
+        cut.pieces.push_back(device_->record(std::span(launches).subspan(first, end - first)));
     }
-    return found->second.get();
+    if (!recorded.pieces.empty()) queue_.drain();
+    return recorded = std::move(cut);
 }
 
 std::vector<Launch> GpuPartition::lower(const Key& key) const {

@@ -66,6 +66,12 @@ private:
         auto operator<=>(const Key&) const = default;
     };
 
+    // The launches of one key, as the longest step so far needed them cut.
+    struct Recorded {
+        size_t wanted = 0;  // pieces; there are fewer if the launches ran out
+        std::vector<std::unique_ptr<Recording>> pieces;
+    };
+
     // What each of two unfinished steps needs for itself.
     struct InFlight {
         StepTables tables;
@@ -79,8 +85,8 @@ private:
     void allocate_inputs(size_t bytes);
     size_t describe(const StepPlan& plan);
     void enqueue_copies(int pass);
-    void enqueue(const Key& key);
-    const Recording* recording(const Key& key);
+    void enqueue(const Key& key, double seconds = 0);
+    const Recorded& record(const Key& key, size_t pieces = 1);
     [[nodiscard]] std::vector<Launch> lower(const Key& key) const;
     // Recording compiles kernels, which no request should wait for. On a software device it takes too long.
     [[nodiscard]] bool records_ahead() const { return device_->info().type != DeviceType::kSoftware; }
@@ -98,7 +104,7 @@ private:
     std::unique_ptr<Memory> inputs_;
     std::vector<std::unique_ptr<Memory>> kept_;
     std::vector<StageWork> works_;
-    std::map<Key, std::unique_ptr<Recording>> recordings_;
+    std::map<Key, Recorded> recordings_;
     StepOutput output_;
 };
 

@@ -4,11 +4,14 @@
 #include <stdexcept>
 
 #include "backends/vulkan/cooperative_matrices.h"
+#include "platform/resources.h"
 
 namespace reprise::vulkan {
 namespace {
 
+constexpr uint32_t kIntel = 0x8086;
 constexpr uint32_t kPreferredLanes = 32;
+constexpr uint32_t kMostThreads = 256;  // of any kernel's workgroup
 
 struct Features {
     VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrices{
@@ -32,6 +35,26 @@ gpu::DeviceType type_of(VkPhysicalDeviceType type) {
     return type == VK_PHYSICAL_DEVICE_TYPE_CPU ? gpu::DeviceType::kSoftware : gpu::DeviceType::kIntegrated;
 }
 
+// What an extension says of the device, or zeros if the device lacks it.
+template <class Properties>
+Properties ask_extension(const Api& vk, VkPhysicalDevice handle, std::string_view name, VkStructureType type) {
+    Properties properties{type};
+    VkPhysicalDeviceProperties2 core{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &properties};
+    if (has_extension(vk, handle, name)) vk.GetPhysicalDeviceProperties2(handle, &core);
+    return properties;
+}
+
+// Both counts are of the hardware, so they are the same at every start. A device has at most one of them.
+int count_multiprocessors(const Api& vk, VkPhysicalDevice handle) {
+    const auto nvidia = ask_extension<VkPhysicalDeviceShaderSMBuiltinsPropertiesNV>(
+        vk, handle, VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME,
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV);
+    const auto amd = ask_extension<VkPhysicalDeviceShaderCoreProperties2AMD>(
+        vk, handle, VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME,
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_2_AMD);
+    return static_cast<int>(nvidia.shaderSMCount + amd.activeComputeUnitCount);
+}
+
 void find_memory(const Api& vk, Adapter& adapter) {
     VkPhysicalDeviceMemoryBudgetPropertiesEXT budget{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_BUDGET_PROPERTIES_EXT};
     const bool has_budget = has_extension(vk, adapter.handle, VK_EXT_MEMORY_BUDGET_EXTENSION_NAME);
@@ -39,12 +62,13 @@ void find_memory(const Api& vk, Adapter& adapter) {
                                                  has_budget ? &budget : nullptr};
     vk.GetPhysicalDeviceMemoryProperties2(adapter.handle, &properties);
     adapter.memory = properties.memoryProperties;
-    if (adapter.memory.memoryTypeCount == 0) return;  // a device that Mesa makes up, which can only compile
-    const uint32_t heap = adapter.memory.memoryTypes[adapter.memory_type(gpu::Place::kDevice, ~0U)].heapIndex;
-    adapter.info.total_memory = adapter.memory.memoryHeaps[heap].size;
-    adapter.info.free_memory = has_budget
-                                   ? budget.heapBudget[heap] - std::min(budget.heapBudget[heap], budget.heapUsage[heap])
-                                   : adapter.info.total_memory;
+    adapter.count_memory(has_budget ? &budget : nullptr);
+    if (adapter.info.type != gpu::DeviceType::kIntegrated) return;
+    // RADV's heaps are fixed shares of the carve-out and GTT together, so only the kernel can tell the two apart.
+    const auto drm =
+        ask_extension<VkPhysicalDeviceDrmPropertiesEXT>(vk, adapter.handle, VK_EXT_PHYSICAL_DEVICE_DRM_EXTENSION_NAME,
+                                                        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_DRM_PROPERTIES_EXT);
+    if (drm.hasRender) adapter.info.carve_out = free_carve_out(drm.renderMajor, drm.renderMinor);
 }
 
 bool find_queues(const Api& vk, Adapter& adapter) {
@@ -66,22 +90,6 @@ bool find_queues(const Api& vk, Adapter& adapter) {
 }
 
 // NOLINTBEGIN(bugprone-invalid-enum-default-initialization): the driver fills these structs in
-void find_matrix_shape(const Api& vk, Adapter& adapter) {
-    for (const auto& offer :
-         enumerate(VkCooperativeMatrixPropertiesKHR{VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR},
-                   vk.GetPhysicalDeviceCooperativeMatrixPropertiesKHR, adapter.handle)) {
-        const MatrixShape shape{static_cast<int>(offer.MSize), static_cast<int>(offer.NSize),
-                                static_cast<int>(offer.KSize)};
-        if (offer.AType == VK_COMPONENT_TYPE_FLOAT16_KHR && offer.BType == VK_COMPONENT_TYPE_FLOAT16_KHR &&
-            offer.CType == VK_COMPONENT_TYPE_FLOAT32_KHR && offer.ResultType == VK_COMPONENT_TYPE_FLOAT32_KHR &&
-            offer.scope == VK_SCOPE_SUBGROUP_KHR && CooperativeMatrices::suits(shape, adapter.info.lanes) &&
-            shape.m > adapter.matrix_shape.m) {
-            adapter.matrix_shape = shape;
-            adapter.info.has_matrix_units = true;
-        }
-    }
-}
-
 // Fills in the rest of the adapter, and returns what it lacks.
 std::string examine(const Api& vk, Adapter& adapter) {
     VkPhysicalDeviceVulkan13Properties v13{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_PROPERTIES};
@@ -97,11 +105,12 @@ std::string examine(const Api& vk, Adapter& adapter) {
     adapter.info.driver = std::string(v12.driverName) + " " + v12.driverInfo;
     adapter.info.max_allocation = std::min(v11.maxMemoryAllocationSize, v13.maxBufferSize);
     adapter.keeps_small_halves = v12.shaderDenormPreserveFloat16;
-    adapter.sets_lanes = v13.minSubgroupSize < v13.maxSubgroupSize;
-    adapter.info.lanes = static_cast<int>(
-        adapter.sets_lanes ? std::clamp(kPreferredLanes, v13.minSubgroupSize, v13.maxSubgroupSize) : v11.subgroupSize);
+    adapter.info.multiprocessors = count_multiprocessors(vk, adapter.handle);
+    adapter.choose_lanes(v13.minSubgroupSize, v13.maxSubgroupSize, v11.subgroupSize);
     if (features.matrices.cooperativeMatrix && features.v12.shaderFloat16 && features.v12.vulkanMemoryModel) {
-        find_matrix_shape(vk, adapter);
+        adapter.choose_matrix_shape(
+            enumerate(VkCooperativeMatrixPropertiesKHR{VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR},
+                      vk.GetPhysicalDeviceCooperativeMatrixPropertiesKHR, adapter.handle));
     }
 
     const VkPhysicalDeviceLimits& limits = core.properties.limits;
@@ -113,7 +122,10 @@ std::string examine(const Api& vk, Adapter& adapter) {
         return "subgroups of a fixed size";
     }
     if (adapter.info.lanes < 4 || adapter.info.lanes > 64) return "subgroups of 4 to 64 threads";
-    if (limits.maxComputeWorkGroupInvocations < 1024) return "workgroups of 1,024 threads";
+    if (std::min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]) < kMostThreads ||
+        (adapter.sets_lanes && v13.maxComputeWorkgroupSubgroups < kMostThreads / adapter.info.lanes)) {
+        return "workgroups of " + std::to_string(kMostThreads) + " threads";
+    }
     if (limits.maxComputeSharedMemorySize < 32768) return "32 KiB of shared memory";
     return "";
 }
@@ -121,18 +133,68 @@ std::string examine(const Api& vk, Adapter& adapter) {
 
 }  // namespace
 
-uint32_t Adapter::memory_type(gpu::Place place, uint32_t allowed) const {
+// All heaps of an integrated GPU are the host's memory, so when one refuses, the next is as good. RADV's first never
+// refuses, and must not be left early: only it reaches the carve-out.
+std::vector<uint32_t> Adapter::memory_types(gpu::Place place, uint32_t allowed, size_t bytes) const {
     constexpr VkMemoryPropertyFlags kMapped =
         VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
+    constexpr VkMemoryPropertyFlags kUnusable = VK_MEMORY_PROPERTY_LAZILY_ALLOCATED_BIT |
+                                                VK_MEMORY_PROPERTY_PROTECTED_BIT |
+                                                VK_MEMORY_PROPERTY_DEVICE_COHERENT_BIT_AMD;
     using Choices = std::array<VkMemoryPropertyFlags, 2>;
+    std::vector<uint32_t> types;
+    uint32_t heaps = 0;
     for (const VkMemoryPropertyFlags wanted : place == gpu::Place::kHost
                                                   ? Choices{kMapped | VK_MEMORY_PROPERTY_HOST_CACHED_BIT, kMapped}
                                                   : Choices{VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT, 0}) {
         for (uint32_t i = 0; i < memory.memoryTypeCount; ++i) {
-            if ((allowed >> i & 1) != 0 && (memory.memoryTypes[i].propertyFlags & wanted) == wanted) return i;
+            const auto [flags, heap] = memory.memoryTypes[i];
+            if ((allowed >> i & 1) == 0 || (flags & (wanted | kUnusable)) != wanted || (heaps >> heap & 1) != 0)
+                continue;
+            heaps |= 1U << heap;
+            types.push_back(i);
         }
     }
-    throw std::runtime_error("the Vulkan device has no suitable type of memory");
+    if (info.type != gpu::DeviceType::kIntegrated && types.size() > 1) types.resize(1);
+    std::erase_if(types,
+                  [&](uint32_t type) { return memory.memoryHeaps[memory.memoryTypes[type].heapIndex].size < bytes; });
+    return types;
+}
+
+void Adapter::count_memory(const VkPhysicalDeviceMemoryBudgetPropertiesEXT* budget) {
+    info.total_memory = info.free_memory = 0;
+    for (const uint32_t type : memory_types(gpu::Place::kDevice)) {
+        const uint32_t heap = memory.memoryTypes[type].heapIndex;
+        const size_t size = memory.memoryHeaps[heap].size;
+        info.total_memory += size;
+        info.free_memory +=
+            budget == nullptr ? size
+                              : budget->heapBudget[heap] - std::min(budget->heapBudget[heap], budget->heapUsage[heap]);
+    }
+}
+
+// An Intel thread has the same registers at any width, so each doubling of its lanes halves what a lane gets.
+void Adapter::choose_lanes(uint32_t least, uint32_t most, uint32_t usual) {
+    sets_lanes = least < most;
+    info.lanes = static_cast<int>(!sets_lanes        ? usual
+                                  : vendor == kIntel ? least
+                                                     : std::clamp(kPreferredLanes, least, most));
+}
+
+void Adapter::choose_matrix_shape(std::span<const VkCooperativeMatrixPropertiesKHR> offers) {
+    // Xe2 is the first whose narrowest wave has 16 lanes. Before it, matrix units are emulated, or slower than none.
+    if (vendor == kIntel && info.lanes < 16) return;
+    for (const auto& offer : offers) {
+        const MatrixShape shape{static_cast<int>(offer.MSize), static_cast<int>(offer.NSize),
+                                static_cast<int>(offer.KSize)};
+        if (offer.AType == VK_COMPONENT_TYPE_FLOAT16_KHR && offer.BType == VK_COMPONENT_TYPE_FLOAT16_KHR &&
+            offer.CType == VK_COMPONENT_TYPE_FLOAT32_KHR && offer.ResultType == VK_COMPONENT_TYPE_FLOAT32_KHR &&
+            offer.scope == VK_SCOPE_SUBGROUP_KHR && CooperativeMatrices::suits(shape, info.lanes) &&
+            shape.m > matrix_shape.m) {
+            matrix_shape = shape;
+            info.has_matrix_units = true;
+        }
+    }
 }
 
 std::vector<Adapter> find_adapters(const Api& vk) {
@@ -144,8 +206,13 @@ std::vector<Adapter> find_adapters(const Api& vk) {
                         {.api = "vulkan",
                          .index = static_cast<int>(adapters.size()),
                          .name = core.properties.deviceName,
-                         .type = type_of(core.properties.deviceType)}};
-        if (adapter.info.type == gpu::DeviceType::kSoftware) adapter.info.busy_groups = 64;
+                         .type = type_of(core.properties.deviceType)},
+                        core.properties.vendorID};
+        if (adapter.info.type == gpu::DeviceType::kSoftware) {
+            adapter.info.busy_groups = 64;
+        } else {
+            adapter.info.watchdog_seconds = gpu::kWatchdogSeconds;
+        }
         adapter.info.unusable = core.properties.apiVersion < VK_API_VERSION_1_3 ? "Vulkan 1.3" : examine(vk, adapter);
         adapters.push_back(std::move(adapter));
     }

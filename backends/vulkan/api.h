@@ -9,15 +9,16 @@
 // clang-format off
 #define REPRISE_VULKAN_FUNCTIONS(X)                                                                                   \
     X(AllocateCommandBuffers) X(AllocateMemory) X(BeginCommandBuffer) X(BindBufferMemory) X(CmdBindPipeline)          \
-    X(CmdCopyBuffer) X(CmdDispatch) X(CmdPipelineBarrier) X(CmdPushConstants) X(CreateBuffer) X(CreateCommandPool)    \
-    X(CreateComputePipelines) X(CreateDevice) X(CreateFence) X(CreatePipelineLayout) X(CreateShaderModule)            \
-    X(DestroyBuffer) X(DestroyCommandPool) X(DestroyDevice) X(DestroyFence) X(DestroyInstance) X(DestroyPipeline)     \
-    X(DestroyPipelineLayout) X(DestroyShaderModule) X(DeviceWaitIdle) X(EndCommandBuffer)                             \
-    X(EnumerateDeviceExtensionProperties) X(EnumeratePhysicalDevices) X(FreeCommandBuffers) X(FreeMemory)             \
-    X(GetBufferDeviceAddress) X(GetBufferMemoryRequirements) X(GetDeviceQueue)                                        \
+    X(CmdCopyBuffer) X(CmdDispatch) X(CmdPipelineBarrier) X(CmdPushConstants) X(CmdSetEvent) X(CreateBuffer)          \
+    X(CreateCommandPool) X(CreateComputePipelines) X(CreateDevice) X(CreateEvent) X(CreateFence)                      \
+    X(CreatePipelineLayout) X(CreateShaderModule) X(DestroyBuffer) X(DestroyCommandPool) X(DestroyDevice)             \
+    X(DestroyEvent) X(DestroyFence) X(DestroyInstance) X(DestroyPipeline) X(DestroyPipelineLayout)                    \
+    X(DestroyShaderModule) X(DeviceWaitIdle) X(EndCommandBuffer) X(EnumerateDeviceExtensionProperties)                \
+    X(EnumeratePhysicalDevices) X(FreeCommandBuffers) X(FreeMemory) X(GetBufferDeviceAddress)                         \
+    X(GetBufferMemoryRequirements) X(GetDeviceQueue) X(GetEventStatus)                                                \
     X(GetPhysicalDeviceCooperativeMatrixPropertiesKHR) X(GetPhysicalDeviceFeatures2)                                  \
     X(GetPhysicalDeviceMemoryProperties2) X(GetPhysicalDeviceProperties2) X(GetPhysicalDeviceQueueFamilyProperties)   \
-    X(MapMemory) X(QueueSubmit) X(ResetFences) X(WaitForFences)
+    X(MapMemory) X(QueueSubmit) X(ResetEvent) X(ResetFences) X(WaitForFences)
 // clang-format on
 
 namespace reprise::vulkan {

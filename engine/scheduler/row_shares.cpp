@@ -18,7 +18,7 @@ constexpr double kLeastPrefillTime = 2.5;
 constexpr int kLeastPrefillRows = 16;
 // A prefill with no more rows left than this does not wait for a full step of a longer one.
 constexpr int kShortPrefill = 64;
-// Drivers reset a GPU whose work takes a few seconds, as a full step deep in a long prompt can.
+// A GPU cuts a step into pieces for its driver's watchdog, but cannot cut one launch, which grows with rows and depth.
 constexpr double kGpuStepSeconds = 1;
 // A split backend streams weights to the GPU only for a step that would take the CPU longer than the streaming does.
 // So a step may last this many times the streaming, or on a slow CPU it would never grow long enough.

@@ -162,6 +162,37 @@ TEST_CASE("queued steps feed one another on the device, also while their inputs 
     CHECK((result.choices.back() == plain.choices.back()));
 }
 
+TEST_CASE("steps that are cut up for a watchdog give the bits of whole ones", "[.gpu]") {
+    struct Hurried final : WrappedDevice {
+        [[nodiscard]] const gpu::DeviceInfo& info() const override { return hurried; }
+        void replay(std::span<const gpu::Recording* const> recordings) override {
+            ++replays;
+            WrappedDevice::replay(recordings);
+        }
+
+        gpu::DeviceInfo hurried = WrappedDevice::info();
+        int replays = 0;
+    };
+    Random random(4);
+    const Program program = RandomProgram(4, true).program;
+    const auto device = std::make_shared<Hurried>();
+    const auto whole = with_pools(make_gpu_backend(program, gpu_device(), {}));
+    const auto cut = with_pools(make_gpu_backend(program, device, {}));
+    Reader expected{0, random_tokens(random)};
+    Reader reader = expected;
+    // The same bucket is cut ever finer, until each launch is alone.
+    for (const double seconds : {1.0, 1e-5, 1e-9}) {
+        device->hurried.watchdog_seconds = seconds;
+        device->replays = 0;
+        expected.advance(*whole, 5);
+        reader.advance(*cut, 5);
+        CHECK((device->replays > 1) == (seconds < 1));
+    }
+    CHECK(device->replays > 10);
+    CHECK((reader.choices == expected.choices));
+    CHECK((bytes_of(*cut, Pool::kState, 0) == bytes_of(*whole, Pool::kState, 0)));
+}
+
 TEST_CASE("pools take device memory as it is used, give it back, and keep what is still held", "[.gpu]") {
     Program program = RandomProgram(0, false).program;
     program.sizes.state = size_t{3} << 20;

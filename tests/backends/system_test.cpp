@@ -65,6 +65,14 @@ TEST_CASE("control groups cap cores and memory") {
     CHECK(usable_cores(root.path) == 1);
     CHECK(available_memory(root.path) == 4000);
 }
+
+TEST_CASE("an APU's carve-out is read from its DRM device") {
+    const FakeRoot root;
+    root.write("sys/dev/char/226:128/device/mem_info_vram_total", "103079215104");
+    root.write("sys/dev/char/226:128/device/mem_info_vram_used", "1073741824");
+    CHECK(free_carve_out(226, 128, root.path) == size_t{95} << 30);
+    CHECK(free_carve_out(226, 129, root.path) == 0);
+}
 #endif
 
 }  // namespace

@@ -40,7 +40,10 @@ public:
     }
 
     void replay(std::span<const Recording* const> recordings) override {
-        last_step_.assign(recordings.begin(), recordings.end());
+        // A step may come in several pieces. Only the copy that starts it has this grid.
+        const Launch& first = launches_.at(recordings.front()).front();
+        if (first.kernel == "copy" && first.groups.x == 16 && first.groups.y == 1) last_step_.clear();
+        last_step_.insert(last_step_.end(), recordings.begin(), recordings.end());
         WrappedDevice::replay(recordings);
     }
 
