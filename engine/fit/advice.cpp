@@ -139,7 +139,7 @@ std::string list_remedies(Planner& planner, const Alternatives& alternatives) {
         if (machine.threads > 1 && fits_on(alone)) remedies.emplace_back("fewer --threads");
     }
     if (machine.gpu) {
-        const size_t free = machine.gpu->free_memory;
+        const size_t free = most_vram(*machine.gpu, machine.memory);
         if (const auto vram = least_memory(planner, &Budget::vram, free)) {
             remedies.push_back("--vram " + size_option(*vram));
         }
@@ -164,9 +164,9 @@ std::string explain_misfit(Planner& planner, const Alternatives& alternatives) {
     const Budget budget = planner.budget();
     const Machine& machine = planner.machine();
     const std::string remedies = list_remedies(planner, alternatives);
-    std::string line =
-        fmt::format("the model ({} of weights, plus workspace and context) does not fit in {} of memory",
-                    size_text(static_cast<size_t>(weight_bytes(planner.program()))), size_text(budget.ram));
+    std::string line = fmt::format("the model ({} of weights, plus workspace and context) does not fit in {} of memory",
+                                   size_text(static_cast<size_t>(weight_bytes(planner.program()))),
+                                   size_text(planner.ram_beside_gpu(budget)));
     if (machine.gpu) line += fmt::format(" and {} of {}", size_text(budget.vram), machine.gpu->name);
     if (machine.addresses != SIZE_MAX) {
         line += fmt::format(", of which ulimit -v or -d lets it map {}", size_text(machine.addresses));

@@ -38,18 +38,6 @@ size_t card_bytes(const Footprint& footprint, size_t buffers) {
 
 }  // namespace
 
-size_t vram_budget(const gpu::DeviceInfo& device, std::optional<size_t> vram) {
-    constexpr size_t kHeadroom = kGiB / 4;
-    const size_t free = device.free_memory;
-    if (vram && *vram <= free) return *vram;
-    if (vram || device.type != gpu::DeviceType::kDiscrete) return free / kHeadroom * kHeadroom;
-    const size_t total = device.total_memory;
-    const size_t desktop = std::min(std::clamp(total / 8, 3 * kGiB / 2, 2 * kGiB), total / 3);
-    size_t budget = total - desktop;
-    while (budget > 0 && budget + kHeadroom > free) budget = minus(budget, kGiB);
-    return budget;
-}
-
 Planner::Planner(const Program& program, int model_context, Machine machine, FitOptions options)
     : program_(program),
       model_context_(model_context),
@@ -60,7 +48,7 @@ Planner::Planner(const Program& program, int model_context, Machine machine, Fit
 }
 
 Budget Planner::budget() const {
-    return {.vram = machine_.gpu ? vram_budget(*machine_.gpu, options_.vram) : 0,
+    return {.vram = machine_.gpu ? vram_budget(*machine_.gpu, machine_.memory, options_.vram) : 0,
             .ram = std::min(machine_.memory, options_.ram.value_or(SIZE_MAX)),
             .context = options_.context};
 }
@@ -96,11 +84,14 @@ Planner::Fit Planner::measure(const Budget& budget, const Candidate& candidate) 
     return {footprint, needed, server};
 }
 
+size_t Planner::ram_beside_gpu(const Budget& budget) const {
+    return machine_.gpu ? std::min(budget.ram, most_ram_beside(*machine_.gpu, machine_.memory, budget.vram))
+                        : budget.ram;
+}
+
 // What is left for buffers, if the rest fits.
 std::optional<size_t> Planner::host_room(const Budget& budget, const Footprint& footprint) const {
-    // Any other GPU takes its memory from the host's.
-    const bool shared = footprint.host.weights > 0 && machine_.gpu && machine_.gpu->type != gpu::DeviceType::kDiscrete;
-    const size_t ram = shared ? std::min(budget.ram, minus(machine_.memory, budget.vram)) : budget.ram;
+    const size_t ram = ram_beside_gpu(budget);
     const size_t fixed = fixed_bytes(footprint.host) + footprint.disk.least_cache;
     const size_t addresses = addresses_for(footprint).buffers;
     return fixed <= ram && addresses > 0 ? std::optional(std::min(ram - fixed, addresses)) : std::nullopt;
@@ -220,7 +211,8 @@ Plan Planner::complete(const Budget& budget, const Fit& fit) const {
               .layers = program_.layers(),
               .on_disk = footprint.disk.copy,
               .card = {footprint.card.weights, footprint.card.workspace, part_of(limits.memory, on_card), budget.vram},
-              .host = {footprint.host.weights, footprint.host.workspace, part_of(limits.memory, on_host), budget.ram},
+              .host = {footprint.host.weights, footprint.host.workspace, part_of(limits.memory, on_host),
+                       ram_beside_gpu(budget)},
               .least_vram = card_bytes(footprint, fit.needed),
               .memory = memory,
               .context = limits.context,

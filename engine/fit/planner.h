@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "engine/fit/footprint.h"
+#include "engine/fit/gpu_budget.h"
 #include "engine/fit/server_share.h"
 #include "engine/scheduler/limits.h"
 
@@ -17,9 +18,6 @@ struct Budget {
     double weight_scale = 1;
     double page_scale = 1;
 };
-
-// The most to take on a GPU. Without --vram it moves in whole GiB, so that what other programs hold seldom changes it.
-size_t vram_budget(const gpu::DeviceInfo& device, std::optional<size_t> vram);
 
 // The least of [low, high) for which `holds`, which must stay true from there on; or else `high`.
 template <class Number, class Predicate>
@@ -47,6 +45,8 @@ public:
     [[nodiscard]] const Machine& machine() const { return machine_; }
     // What the machine and the options give.
     [[nodiscard]] Budget budget() const;
+    // The budget's `ram`, less what an integrated GPU takes of it.
+    [[nodiscard]] size_t ram_beside_gpu(const Budget& budget) const;
     // The context that is asked for, or else the least for which weights are moved out of the way.
     [[nodiscard]] int useful_context(const Budget& budget) const;
 

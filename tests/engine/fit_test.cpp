@@ -182,13 +182,63 @@ TEST_CASE("The default placement does not follow free memory as it wobbles") {
         }
     }
     const auto budget = [](size_t taken, std::optional<size_t> vram = {}) {
-        return vram_budget(machine(24, 0, taken * kMiB).gpu.value_or(gpu::DeviceInfo{}), vram);
+        return vram_budget(machine(24, 0, taken * kMiB).gpu.value_or(gpu::DeviceInfo{}), 0, vram);
     };
     CHECK(budget(4900) == 18 * kGiB);
     CHECK(budget(5800) == 18 * kGiB);
     CHECK(budget(24000) == 0);
     CHECK(budget(1000, 12 * kGiB + 1) == 12 * kGiB + 1);
     CHECK(budget(1000, 24 * kGiB) == 23 * kGiB);
+}
+
+// Sizes are in GiB: what the host has available, and what the GPU's driver offers.
+Machine unified(size_t ram, size_t heaps, size_t carve_out = 0) {
+    Machine one = machine(heaps, ram * kGiB, 0);
+    one.gpu = {.api = "vulkan",
+               .name = "the GPU",
+               .type = gpu::DeviceType::kIntegrated,
+               .free_memory = heaps * kGiB,
+               .total_memory = heaps * kGiB,
+               .max_allocation = 4 * kGiB,
+               .carve_out = carve_out * kGiB};
+    return one;
+}
+
+TEST_CASE("An integrated GPU shares the host's memory with --ram, and leaves the system some") {
+    struct Case {
+        const char* name;
+        size_t ram, heaps, carve_out, vram;
+        bool splits;
+    };
+    const Case given = GENERATE(Case{"DGX Spark", 115, 120, 0, 106, false}, Case{"Strix Halo", 120, 63, 0, 62, false},
+                                Case{"Strix Halo with 96 GiB set aside", 28, 111, 95, 110, false},
+                                Case{"Strix Halo with all of its memory as GTT, half in use", 60, 124, 0, 51, false},
+                                Case{"Intel with 32 GiB", 29, 15, 0, 14, true});
+    CAPTURE(given.name);
+    for (const Program* program : {&dense(), &sparse()}) {
+        const Machine computer = unified(given.ram, given.heaps, given.carve_out);
+        const Plan got = plan(*program, computer);
+        const size_t all = (given.ram + given.carve_out) * kGiB;
+        CHECK(got.card.limit == given.vram * kGiB);
+        CHECK(got.uses_cpu() == given.splits);
+        CHECK(got.context >= 32768);
+        CHECK(got.host.total() + got.cache_host <= got.host.limit);
+        CHECK(got.card.limit + got.host.limit <= all - 3 * kGiB / 2);
+
+        const Plan greedy = plan(*program, computer, {.vram = 1000 * kGiB, .ram = 1000 * kGiB});
+        CHECK(greedy.card.limit >= got.card.limit);
+        CHECK(greedy.card.limit + greedy.host.limit <= all);
+    }
+}
+
+TEST_CASE("An integrated GPU adds no memory to the host's") {
+    // The 27B's weights take 15.6 GiB, which twice 13 would hold.
+    CHECK(!try_plan(dense(), unified(13, 12)));
+    CHECK(!try_plan(dense(), unified(13, 12), {.vram = 8 * kGiB}));
+    CHECK_THAT(advice(dense(), unified(13, 12)), !ContainsSubstring("--vram") && !ContainsSubstring("--ram"));
+
+    const std::string capped = advice(dense(), unified(115, 120), {.vram = 100 * kMiB});
+    CHECK(try_plan(dense(), unified(115, 120), {.vram = static_cast<size_t>(number_after(capped, "--vram ")) * kMiB}));
 }
 
 TEST_CASE("No plan passes its limits, and the engine arrives at its figures") {
