@@ -18,7 +18,7 @@ RUN --mount=type=cache,target=/root/.cache/ccache \
     ./run package && mkdir /opt/reprise && tar -xzf build/reprise-*.tar.gz -C /opt/reprise --strip-components=1
 
 FROM tools AS build-cuda
-ARG CUDA_ARCHITECTURES="80;86;89;90;100;120"
+ARG CUDA_ARCHITECTURES="75;80;86;89;90;100;120"
 ENV CUDAARCHS=${CUDA_ARCHITECTURES}
 COPY backends/cuda/environment.yml backends/cuda/
 RUN ./run setup
@@ -39,9 +39,14 @@ ENTRYPOINT ["reprise"]
 CMD ["serve"]
 
 # Mesa drives AMD and Intel GPUs. NVIDIA's runtime brings its own driver, which needs EGL and Xext.
+# Debian 13's own Mesa has no cooperative matrices for RDNA4, so that base takes it from backports.
 FROM runtime AS vulkan
 USER root
-RUN apt-get update && apt-get install -y --no-install-recommends libvulkan1 mesa-vulkan-drivers libegl1 libxext6 \
+RUN if grep -qx VERSION_CODENAME=trixie /etc/os-release; then \
+        echo "deb http://deb.debian.org/debian trixie-backports main" >/etc/apt/sources.list.d/backports.list; \
+        set -- --target-release trixie-backports; \
+    fi \
+    && apt-get update && apt-get install -y --no-install-recommends "$@" libvulkan1 mesa-vulkan-drivers libegl1 libxext6 \
     && rm -rf /var/lib/apt/lists/*
 USER 10001:10001
 COPY --from=build /opt/reprise /opt/reprise

@@ -76,6 +76,7 @@ bool has_warpgroups() {
 
 TEST_CASE("CUDA's primitives give the bits of their twins", "[.gpu]") {
     if (gpu_device()->info().api != "cuda") SKIP("the device is not CUDA's");
+    if (!gpu_device()->info().has_matrix_units) SKIP("the device is older than these primitives");
     check_twin("shuffle", Primitive::kShuffle, any_bits);
     check_twin("byte permutation", Primitive::kPermute, any_bits);
     check_twin("dp4a", Primitive::kDot, any_bits);
