@@ -112,7 +112,7 @@ std::vector<Option> declare_options() {
         {"backend",
          {kServe, kBench, kInspect},
          choice(&Config::backend, {"auto", "cpu", "cuda", "vulkan"}),
-         "Where the model runs. Default: auto, a discrete GPU, with the CPU for what does not fit."},
+         "Where the model runs. Default: auto, a GPU that beats the CPU, with the CPU for what does not fit."},
         {"device",
          {kServe, kBench, kInspect},
          integer(&Config::device, 0, 255),

@@ -8,41 +8,53 @@
 namespace reprise {
 namespace {
 
-const DeviceOffer& best_of(const std::vector<DeviceOffer>& offers) {
-    return *std::ranges::max_element(offers, {}, [](const DeviceOffer& offer) {
-        return std::tuple(!offer.software, offer.fits(), offer.discrete, offer.free_memory);
-    });
+auto merit_of(const DeviceOffer& offer) {
+    const gpu::DeviceType type = offer.info.type;
+    return std::tuple(type != gpu::DeviceType::kSoftware, offer.fits(), type == gpu::DeviceType::kDiscrete,
+                      offer.info.free_memory);
 }
 
-const DeviceOffer& numbered(const std::vector<DeviceOffer>& offers, int index) {
-    const auto found = std::ranges::find(offers, index, &DeviceOffer::index);
+const DeviceOffer& numbered(std::span<const DeviceOffer> offers, int index) {
+    const auto found = std::ranges::find(offers, index, [](const DeviceOffer& offer) { return offer.info.index; });
     if (found != offers.end()) return *found;
     std::string known;
-    for (const DeviceOffer& offer : offers) known += (known.empty() ? "" : ", ") + offer.label();
+    for (const DeviceOffer& offer : offers) known += (known.empty() ? "" : ", ") + device_label(offer.info);
     throw std::runtime_error("--device " + std::to_string(index) + " is not one of: " + known);
-}
-
-DeviceChoice choose_unasked(std::vector<DeviceOffer> offers) {
-    std::erase_if(offers, [](const DeviceOffer& offer) { return !offer.discrete; });
-    if (offers.empty()) return {{}, "there is no discrete GPU"};
-    return {best_of(offers), "the discrete GPU with the most free memory"};
 }
 
 }  // namespace
 
-DeviceChoice choose_device(const std::string& backend, std::optional<int> index, std::span<const DeviceOffer> all) {
-    std::vector<DeviceOffer> offers(all.begin(), all.end());
-    const bool is_auto = backend == "auto";
-    if (is_auto && !index) return choose_unasked(offers);
+std::string device_label(const gpu::DeviceInfo& device) {
+    return device.api + " device " + std::to_string(device.index) + " (" + device.name + ")";
+}
 
-    const std::string name = backends_to_try(backend, index).front();
-    std::erase_if(offers, [&](const DeviceOffer& offer) { return offer.backend != name; });
-    if (offers.empty()) throw std::runtime_error("there is no usable " + name + " device");
-    const DeviceOffer& offer = index ? numbered(offers, *index) : best_of(offers);
-    if (is_auto && offer.software) {
-        throw std::runtime_error(offer.label() + " is software, which is used only with --backend " + name);
+std::string flags_for(const gpu::DeviceInfo& device) {
+    return "--backend " + device.api + " --device " + std::to_string(device.index);
+}
+
+// An integrated GPU decodes from the same memory as the CPU, so it is a clear gain only where matrix units read
+// prompts.
+bool beats_the_cpu(const gpu::DeviceInfo& device) {
+    if (device.type != gpu::DeviceType::kIntegrated) return device.type == gpu::DeviceType::kDiscrete;
+    return device.api == "cuda" || device.has_matrix_units;
+}
+
+std::vector<DeviceOffer> ranked_for_auto(std::span<const DeviceOffer> offers, gpu::DeviceType type) {
+    std::vector<DeviceOffer> ranked;
+    std::ranges::copy_if(offers, std::back_inserter(ranked), [&](const DeviceOffer& offer) {
+        return offer.info.type == type && beats_the_cpu(offer.info);
+    });
+    std::ranges::stable_sort(ranked, std::greater(), merit_of);
+    return ranked;
+}
+
+DeviceOffer choose_as_asked(const std::string& backend, std::optional<int> index, std::span<const DeviceOffer> offers) {
+    const DeviceOffer& offer = index ? numbered(offers, *index) : *std::ranges::max_element(offers, {}, merit_of);
+    if (backend == "auto" && offer.info.type == gpu::DeviceType::kSoftware) {
+        throw std::runtime_error(device_label(offer.info) + " is software, which is used only with --backend " +
+                                 offer.info.api);
     }
-    return {offer, "as asked"};
+    return offer;
 }
 
 }  // namespace reprise

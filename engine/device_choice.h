@@ -6,26 +6,28 @@
 #include <string>
 #include <vector>
 
+#include "backends/gpu/device.h"
+
 namespace reprise {
 
 // A device that one of the GPU backends offers.
 struct DeviceOffer {
-    std::string backend;  // cuda or vulkan
-    int index = 0;        // among that backend's devices
-    std::string name;
-    bool discrete = false;
-    bool software = false;
-    size_t free_memory = 0;
+    gpu::DeviceInfo info;
     size_t needed = 0;  // by all of the model, on this device
 
-    [[nodiscard]] bool fits() const { return needed <= free_memory; }
-    [[nodiscard]] std::string label() const { return backend + " device " + std::to_string(index) + " (" + name + ")"; }
+    [[nodiscard]] bool fits() const { return needed <= info.free_memory; }
 };
 
-struct DeviceChoice {
-    std::optional<DeviceOffer> gpu;  // none: the CPU
-    std::string reason;
-};
+std::string device_label(const gpu::DeviceInfo& device);
+// Those that ask for this device.
+std::string flags_for(const gpu::DeviceInfo& device);
+
+// Whether `auto` prefers it to the CPU. Nothing is timed: a choice that moved with the machine's load would change
+// answers and empty the cache at a restart, and `inspect` could not foretell it.
+bool beats_the_cpu(const gpu::DeviceInfo& device);
+
+// Those of one type that beat the CPU, in the order in which `auto` tries them.
+std::vector<DeviceOffer> ranked_for_auto(std::span<const DeviceOffer> offers, gpu::DeviceType type);
 
 // The backends that --backend and --device may lead to, in the order in which to try them.
 inline std::vector<std::string> backends_to_try(const std::string& backend, std::optional<int> index) {
@@ -34,7 +36,7 @@ inline std::vector<std::string> backends_to_try(const std::string& backend, std:
     return {"cuda", "vulkan"};
 }
 
-// Settles --backend and --device. Throws one line if what was asked for is missing.
-DeviceChoice choose_device(const std::string& backend, std::optional<int> index, std::span<const DeviceOffer> all);
+// Settles a --backend or --device that was given, among that backend's offers. Throws one line if it is missing.
+DeviceOffer choose_as_asked(const std::string& backend, std::optional<int> index, std::span<const DeviceOffer> offers);
 
 }  // namespace reprise

@@ -1,15 +1,15 @@
 #include "engine/load.h"
 
+#include <spdlog/fmt/ranges.h>
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <map>
 #include <stdexcept>
 
 #include "backends/cpu/copy_folder.h"
 #include "backends/cpu/cpu_backend.h"
-#include "backends/cuda/cuda_device.h"
 #include "backends/split/split_backend.h"
-#include "backends/vulkan/vulkan_device.h"
 #include "engine/device_choice.h"
 #include "engine/fit/advice.h"
 #include "engine/fit/table.h"
@@ -27,25 +27,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Throws if there is no device that can run the kernels.
-std::vector<DeviceOffer> offers_for(const Program& program, const std::vector<gpu::DeviceInfo>& devices,
-                                    const std::string& backend) {
-    std::vector<DeviceOffer> offers;
-    std::string unusable;
-    for (const gpu::DeviceInfo& info : devices) {
-        if (!info.unusable.empty()) {
-            unusable += "; " + info.name + " lacks " + info.unusable;
-            continue;
-        }
-        offers.push_back({info.api, info.index, info.name, info.type == gpu::DeviceType::kDiscrete,
-                          info.type == gpu::DeviceType::kSoftware, info.free_memory,
-                          gpu_backend_bytes(program, info) + program.sizes.state + program.sizes.page});
-    }
-    if (offers.empty()) throw std::runtime_error("there is no usable " + backend + " device" + unusable);
-    return offers;
-}
-
-// Tries the backends in turn, and remembers why each was passed over.
+// Tries the devices in turn, and remembers why each was passed over.
 class Loader {
 public:
     Loader(const ModelFile& file, const LoadOptions& options)
@@ -57,11 +39,10 @@ public:
                 .exact = options.exact,
                 .addresses = available_addresses()} {
         check_sizes(program_);
-        if (options.backend != "cpu") backends_ = backends_to_try(options.backend, options.device);
     }
 
     Plan plan() {
-        Plan plan = plan_on_best_device();
+        Plan plan = options_.backend == "cpu" ? plan_on_cpu() : is_forced() ? plan_as_asked() : plan_on_best_device();
         if (plan.on_disk > 0) {
             const fs::path folder = weights_folder(options_.weights_dir);
             cpu::check_copy_root(folder);
@@ -76,11 +57,17 @@ public:
             if (!chosen.gpu)
                 return {load_on_cpu(chosen), chosen.memory, chosen.device, chosen.cache_host, chosen.server};
             try {
-                return {load_on_gpu(chosen), chosen.memory, chosen.device + ", " + placement_text(chosen),
+                std::unique_ptr<Backend> backend = load_on_gpu(chosen);
+                if (!backend) continue;
+                return {std::move(backend), chosen.memory, chosen.device + ", " + placement_text(chosen),
                         chosen.cache_host, chosen.server};
             } catch (const std::runtime_error& error) {
-                if (is_forced()) throw;
-                pass_over(chosen.gpu->api, error.what());
+                // A fault of the matrix units may also be why the device no longer opens.
+                const auto earlier = unit_faults_.find(device_label(*chosen.gpu));
+                const std::string reason =
+                    error.what() + (earlier == unit_faults_.end() ? "" : "; before that, " + earlier->second);
+                if (is_forced()) throw std::runtime_error(reason);
+                pass_over(*chosen.gpu, reason);
             }
         }
     }
@@ -88,47 +75,124 @@ public:
 private:
     [[nodiscard]] bool is_forced() const { return options_.backend != "auto" || options_.device; }
 
-    void pass_over(const std::string& backend, const std::string& reason) {
-        std::erase(backends_, backend);
-        reasons_.push_back(reason);
+    // The devices that can run the kernels, and have not been passed over. A backend is listed once, before any of its
+    // devices is opened.
+    const std::vector<DeviceOffer>& offers_of(const std::string& backend) {
+        const auto [entry, is_new] = offers_.try_emplace(backend);
+        std::vector<DeviceOffer>& offers = entry->second;
+        if (!is_new) return offers;
+        try {
+            for (const gpu::DeviceInfo& info : options_.drivers.list(backend)) {
+                found_gpu_ |= info.type != gpu::DeviceType::kSoftware;
+                if (info.unusable.empty()) {
+                    offers.push_back(
+                        {info, gpu_backend_bytes(program_, info) + program_.sizes.state + program_.sizes.page});
+                } else {
+                    lacking_.push_back(device_label(info) + " lacks " + info.unusable);
+                }
+            }
+        } catch (const std::runtime_error& error) {
+            if (is_forced()) throw;
+            reasons_.emplace_back(error.what());
+        }
+        return offers;
     }
 
-    [[nodiscard]] std::string because(const std::string& last = {}) const {
-        std::string text;
-        for (const std::string& reason : reasons_) text += (text.empty() ? "" : "; ") + reason;
-        return " (" + text + (text.empty() || last.empty() ? "" : "; ") + last + ")";
+    void pass_over(const gpu::DeviceInfo& device, const std::string& reason) {
+        std::erase_if(offers_[device.api], [&](const DeviceOffer& offer) { return offer.info.index == device.index; });
+        if (std::ranges::count(reasons_, reason) == 0) reasons_.push_back(reason);
     }
 
-    [[nodiscard]] std::string cpu_label() const {
-        return fmt::format("CPU ({}), {} thread{}", cpu_instruction_set(), host_.threads,
-                           host_.threads == 1 ? "" : "s");
+    // Why `auto` took no other device. Beside a GPU that holds the whole model, idle ones are not worth a word.
+    [[nodiscard]] std::vector<std::string> passed_over(const Plan& plan) const {
+        if (is_forced()) return {};
+        if (!plan.gpu && !found_gpu_ && !has_gpu_driver()) return {"no GPU was found"};
+        std::vector<std::string> reasons = reasons_;
+        reasons.insert(reasons.end(), lacking_.begin(), lacking_.end());
+        if (!plan.uses_cpu()) return reasons;
+        for (const auto& [backend, offers] : offers_) {
+            for (const auto& [info, needed] : offers) {
+                if (info.type == gpu::DeviceType::kSoftware && !found_gpu_) {
+                    reasons.push_back(device_label(info) + " is software");
+                }
+                if (info.type != gpu::DeviceType::kIntegrated || (plan.gpu && plan.gpu->name == info.name)) continue;
+                reasons.push_back(fmt::format("{} is integrated{}, and is used only with {}", device_label(info),
+                                              beats_the_cpu(info) ? "" : " without matrix units", flags_for(info)));
+            }
+        }
+        return reasons;
+    }
+
+    [[nodiscard]] bool uses_matrix_units(const gpu::DeviceInfo& device) const {
+        return device.has_matrix_units && !is_exact(device);
+    }
+
+    [[nodiscard]] std::string why_portable(const gpu::DeviceInfo& device) const {
+        if (!device.has_matrix_units) return "it has no matrix units";
+        return options_.exact ? "--exact leaves its matrix units unused" : unit_faults_.at(device_label(device));
+    }
+
+    // Fills in the plan's line for the log. `reason` is why it has its device.
+    [[nodiscard]] Plan described(Plan plan, const std::string& reason) const {
+        std::vector<std::string> parts;
+        std::vector<std::string> reasons = passed_over(plan);
+        if (!reason.empty()) reasons.push_back(reason);
+        if (plan.gpu) {
+            const bool units = uses_matrix_units(*plan.gpu);
+            parts.push_back(device_label(*plan.gpu) + (units ? " with matrix units" : " with portable kernels"));
+            if (!units) reasons.push_back(why_portable(*plan.gpu));
+        }
+        if (plan.uses_cpu()) {
+            parts.push_back(fmt::format("CPU ({}), {} thread{}", cpu_instruction_set(), host_.threads,
+                                        host_.threads == 1 ? "" : "s"));
+        }
+        plan.device = fmt::format("{} ({})", fmt::join(parts, ", and the "), fmt::join(reasons, "; "));
+        return plan;
+    }
+
+    Plan plan_as_asked() {
+        const std::string backend = backends_to_try(options_.backend, options_.device).front();
+        const std::vector<DeviceOffer>& offers = offers_of(backend);
+        if (offers.empty()) {
+            fail("there is no usable {} device{}{}", backend, lacking_.empty() ? "" : "; ", fmt::join(lacking_, "; "));
+        }
+        return described(plan_on_gpu(choose_as_asked(options_.backend, options_.device, offers).info), "as asked");
     }
 
     Plan plan_on_best_device() {
-        std::optional<Plan> split;
-        for (const std::string& backend : std::vector(backends_)) {
-            std::optional<Plan> plan;
-            try {
-                plan = plan_on_gpu(backend);
-            } catch (const std::runtime_error& error) {
-                if (is_forced()) throw;
-                pass_over(backend, error.what());
-            }
-            // Another card may hold all of it. The same card through another API is no better.
-            if (plan && !plan->uses_cpu() && !(split && split->gpu->name == plan->gpu->name)) return *plan;
-            if (!split) split = plan;
+        if (const std::optional<Plan> plan = plan_on_best_of(gpu::DeviceType::kDiscrete)) {
+            return described(*plan, "the discrete GPU with the most free memory");
         }
-        return split ? *split : plan_on_cpu();
+        if (const std::optional<Plan> plan = plan_on_best_of(gpu::DeviceType::kIntegrated)) {
+            return described(*plan, "an integrated GPU, for want of a discrete one");
+        }
+        return plan_on_cpu();
     }
 
-    Plan plan_on_gpu(const std::string& backend) {
-        const std::vector<gpu::DeviceInfo> devices = backend == "cuda" ? list_cuda_devices() : list_vulkan_devices();
-        const DeviceChoice choice =
-            choose_device(options_.backend, options_.device, offers_for(program_, devices, backend));
-        if (!choice.gpu) throw std::runtime_error(choice.reason);
+    std::optional<Plan> plan_on_best_of(gpu::DeviceType type) {
+        std::optional<Plan> split;
+        for (const std::string& backend : backends_to_try(options_.backend, options_.device)) {
+            std::optional<Plan> plan;
+            for (const DeviceOffer& offer : ranked_for_auto(offers_of(backend), type)) {
+                try {
+                    plan = plan_on_gpu(offer.info);
+                    break;
+                } catch (const std::runtime_error& error) {
+                    pass_over(offer.info, error.what());
+                }
+            }
+            // Another card may hold all of it. The same card through another API is no better.
+            if (plan && !plan->uses_cpu() && !(split && split->gpu->name == plan->gpu->name)) return plan;
+            if (!split) split = plan;
+        }
+        return split;
+    }
+
+    Plan plan_on_gpu(const gpu::DeviceInfo& device) {
         check_sizes_for_gpu(program_);
         Machine machine = host_;
-        machine.gpu = devices[choice.gpu->index];
+        machine.gpu = device;
+        machine.exact = is_exact(device);
         Planner planner(program_, file_.config.context, machine, options_.fit);
         std::optional<Plan> plan = plan_with_advice(planner, options_.alternatives);
         if (!plan) {
@@ -136,10 +200,8 @@ private:
             if (is_forced() || (!too_small && misfit_.empty()))
                 misfit_ = explain_misfit(planner, options_.alternatives);
             if (is_forced()) throw std::runtime_error(misfit_);
-            fail("{} of {} is too little", size_text(planner.budget().vram), choice.gpu->label());
+            fail("{} of {} is too little", size_text(planner.budget().vram), device_label(device));
         }
-        plan->device =
-            choice.gpu->label() + (plan->uses_cpu() ? " and the " + cpu_label() : "") + because(choice.reason);
         return *plan;
     }
 
@@ -147,9 +209,11 @@ private:
         Planner planner(program_, file_.config.context, host_, options_.fit);
         std::optional<Plan> plan = plan_with_advice(planner, options_.alternatives);
         if (!plan) throw std::runtime_error(misfit_.empty() ? explain_misfit(planner, options_.alternatives) : misfit_);
-        if (!reasons_.empty() && !has_gpu_driver()) reasons_ = {"no GPU was found"};
-        plan->device = cpu_label() + because(reasons_.empty() ? "as asked" : "");
-        return *plan;
+        return described(*plan, is_forced() ? "as asked" : "");
+    }
+
+    [[nodiscard]] bool is_exact(const gpu::DeviceInfo& device) const {
+        return options_.exact || unit_faults_.contains(device_label(device));
     }
 
     // The last step before weights are read.
@@ -163,13 +227,19 @@ private:
         return make_cpu_backend(std::move(program_), host_.threads, disk);
     }
 
+    // Null if the matrix units fail the self-check. The device is then planned and opened again, as it may be lost.
     std::unique_ptr<Backend> load_on_gpu(const Plan& plan) {
         const gpu::DeviceInfo& info = *plan.gpu;
-        const GpuOptions options{.exact = host_.exact, .threads = host_.threads};
-        const std::shared_ptr device = info.api == "cuda" ? open_cuda_device(info.index, info.free_memory)
-                                                          : open_vulkan_device(info.index, info.free_memory);
-        if (options_.backend == "auto") {
-            check_against_cpu(file_.config, program_.matrices, device, options, options_.kv_type, plan.offload);
+        const GpuOptions options{.exact = is_exact(info), .threads = host_.threads};
+        const std::shared_ptr device = options_.drivers.open(info);
+        try {
+            const bool software = device->info().type == gpu::DeviceType::kSoftware;
+            self_check(file_.config, program_, device, options, plan.offload,
+                       software ? CheckDepth::kBrief : CheckDepth::kFull);
+        } catch (const std::runtime_error& error) {
+            if (!uses_matrix_units(info)) fail("{} failed its self-check: {}", device_label(info), error.what());
+            unit_faults_[device_label(info)] = std::string("its matrix units failed the self-check: ") + error.what();
+            return nullptr;
         }
         return make_split_backend(program_, plan.offload, device, options, announce(plan));
     }
@@ -178,8 +248,11 @@ private:
     const LoadOptions& options_;
     Program program_;
     Machine host_;
-    std::vector<std::string> backends_;
-    std::vector<std::string> reasons_;
+    std::map<std::string, std::vector<DeviceOffer>> offers_;  // by backend
+    std::map<std::string, std::string> unit_faults_;          // by device: why its matrix units stay unused
+    std::vector<std::string> lacking_;                        // why devices cannot run the kernels
+    std::vector<std::string> reasons_;                        // why backends and other devices were passed over
+    bool found_gpu_ = false;
     std::string misfit_;  // advice that counts on a GPU
 };
 

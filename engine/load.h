@@ -10,6 +10,7 @@
 
 #include "backends/backend.h"
 #include "engine/fit/plan.h"
+#include "engine/gpu_drivers.h"
 #include "models/files/model_file.h"
 
 namespace reprise {
@@ -26,6 +27,7 @@ struct LoadOptions {
     FitOptions fit;
     Alternatives alternatives;
     std::function<void(const Plan&)> on_plan;  // called before weights are read
+    GpuDrivers drivers;
 };
 
 struct LoadedModel {
@@ -36,14 +38,15 @@ struct LoadedModel {
     ServerRoom server;
 };
 
-// What load_model() would do on this machine now. It reads no weights. Throws one line that names the cause if the
-// model is unsupported or does not fit, or if the device is missing.
+// What load_model() would do on this machine now, if the self-check passes. It reads no weights. Throws one line that
+// names the cause if the model is unsupported or does not fit, or if the device is missing.
 Plan plan_model(const ModelFile& file, const LoadOptions& options);
 
 // Throws unless there will be room for the plan's copy of the experts, once `bytes` are downloaded to `path`.
 void check_room_for_copy(const Plan& plan, const std::filesystem::path& path, uint64_t bytes);
 
-// Plans, and compiles the model as planned. With --backend auto, a GPU that fails is passed over.
+// Plans, and compiles the model as planned. A GPU whose matrix units fail the self-check runs the portable kernels. One
+// that still fails is passed over, or is an error if it was asked for.
 LoadedModel load_model(const ModelFile& file, const LoadOptions& options);
 
 }  // namespace reprise

@@ -6,12 +6,6 @@
 #include "backends/weights/random_blocks.h"
 
 namespace reprise {
-namespace {
-
-// Matrices repeat this many rows, each from a place of its own, because quantising billions of weights takes minutes.
-constexpr size_t kDistinctRows = 509;
-
-}  // namespace
 
 Matrix RandomWeights::matrix(const std::string& name, int rows, int cols) const {
     WeightType type = choose_type_(name);
@@ -19,13 +13,13 @@ Matrix RandomWeights::matrix(const std::string& name, int rows, int cols) const 
     const size_t size = row_bytes(type, cols);
     auto& pool = pools_[{type, cols}];
     if (!pool) {
-        pool = std::make_shared<std::vector<std::byte>>(kDistinctRows * size);
+        pool = std::make_shared<std::vector<std::byte>>(distinct_rows_ * size);
         fill_with_random_blocks(type, 1 / std::sqrt(static_cast<float>(cols)), random_, *pool);
     }
-    const size_t offset = random_() % kDistinctRows;
-    return {name, type, rows, cols, [pool, offset, size](int row, std::span<std::byte> out) {
+    const size_t offset = random_() % distinct_rows_;
+    return {name, type, rows, cols, [pool, offset, size, period = distinct_rows_](int row, std::span<std::byte> out) {
                 for (size_t at = 0; at < out.size(); at += size) {
-                    std::copy_n(&(*pool)[(offset + row++) % kDistinctRows * size], size, &out[at]);
+                    std::copy_n(&(*pool)[(offset + row++) % period * size], size, &out[at]);
                 }
             }};
 }

@@ -2,11 +2,11 @@
 #include <cmath>
 
 #include "backends/gpu/gpu_backend.h"
-#include "engine/self_check/streams.h"
 #include "tests/backends/devices.h"
 #include "tests/backends/plain_ops.h"
 #include "tests/backends/support.h"
 #include "tests/gpu_check/standin.h"
+#include "tests/gpu_check/streams.h"
 
 namespace reprise::test {
 namespace {

@@ -8,10 +8,10 @@
 #include <thread>
 
 #include "backends/gpu/gpu_backend.h"
-#include "engine/self_check/streams.h"
 #include "tests/backends/devices.h"
 #include "tests/backends/support.h"
 #include "tests/backends/wrapped_device.h"
+#include "tests/gpu_check/streams.h"
 
 namespace reprise::test {
 namespace {
