@@ -32,11 +32,15 @@ std::string flags_for(const gpu::DeviceInfo& device) {
     return "--backend " + device.api + " --device " + std::to_string(device.index);
 }
 
-// An integrated GPU decodes from the same memory as the CPU, so it is a clear gain only where matrix units read
-// prompts.
+// An integrated GPU decodes from the same memory as the CPU, so it gains only if it multiplies far faster. By their
+// peak rates, a dozen of AMD's compute units do that with no matrix units.
 bool beats_the_cpu(const gpu::DeviceInfo& device) {
     if (device.type != gpu::DeviceType::kIntegrated) return device.type == gpu::DeviceType::kDiscrete;
-    return device.api == "cuda" || device.has_matrix_units;
+    return device.api == "cuda" || device.has_matrix_units || device.multiprocessors >= 12;
+}
+
+bool leaves_less_room(const Plan& plan, const Plan& other) {
+    return (plan.on_disk > 0 && other.on_disk == 0) || plan.context < std::min(other.context, kUsefulContext);
 }
 
 std::vector<DeviceOffer> ranked_for_auto(std::span<const DeviceOffer> offers, gpu::DeviceType type) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "backends/gpu/device.h"
+#include "engine/fit/plan.h"
 
 namespace reprise {
 
@@ -25,6 +26,9 @@ std::string flags_for(const gpu::DeviceInfo& device);
 // Whether `auto` prefers it to the CPU. Nothing is timed: a choice that moved with the machine's load would change
 // answers and empty the cache at a restart, and `inspect` could not foretell it.
 bool beats_the_cpu(const gpu::DeviceInfo& device);
+
+// Whether `plan` reads experts from disk, or falls short of a useful context, where `other` does better.
+bool leaves_less_room(const Plan& plan, const Plan& other);
 
 // Those of one type that beat the CPU, in the order in which `auto` tries them.
 std::vector<DeviceOffer> ranked_for_auto(std::span<const DeviceOffer> offers, gpu::DeviceType type);

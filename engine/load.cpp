@@ -164,7 +164,13 @@ private:
             return described(*plan, "the discrete GPU with the most free memory");
         }
         if (const std::optional<Plan> plan = plan_on_best_of(gpu::DeviceType::kIntegrated)) {
-            return described(*plan, "an integrated GPU, for want of a discrete one");
+            // It has the same memory as the CPU, less a reserve for the system.
+            Planner planner(program_, file_.config.context, host_, options_.fit);
+            const std::optional<Plan> on_cpu = planner.plan(planner.budget());
+            if (!on_cpu || !leaves_less_room(*plan, *on_cpu)) {
+                return described(*plan, "an integrated GPU, for want of a discrete one");
+            }
+            reasons_.emplace_back("the CPU has more room for this model");
         }
         return plan_on_cpu();
     }

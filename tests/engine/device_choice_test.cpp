@@ -3,6 +3,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <vector>
 
+#include "engine/device_choice.h"
 #include "engine/load.h"
 #include "platform/bytes.h"
 #include "tests/engine/shaped_model.h"
@@ -68,6 +69,22 @@ TEST_CASE("auto takes an integrated GPU that beats the CPU, after any discrete o
     CHECK_THAT(chosen({kSpark, kSmallCard}), StartsWith("vulkan device 0 (small)"));
     CHECK_THAT(chosen({kCrumb, kHalo}),
                StartsWith("vulkan device 1 (Halo)") && ContainsSubstring("(crumb) is too little"));
+}
+
+TEST_CASE("an integrated GPU with no matrix units must be large") {
+    gpu::DeviceInfo radeon = kUhd;
+    radeon.multiprocessors = 2;
+    CHECK_THAT(chosen({radeon}), StartsWith("CPU"));
+    radeon.multiprocessors = 12;
+    CHECK_THAT(chosen({radeon}), StartsWith("vulkan device 0") && ContainsSubstring("it has no matrix units"));
+}
+
+TEST_CASE("an integrated GPU must not cost a useful context, or send experts to disk") {
+    CHECK(leaves_less_room({.context = 4096}, {.context = 8192}));
+    CHECK(!leaves_less_room({.context = 4096}, {.context = 4096}));
+    CHECK(!leaves_less_room({.context = kUsefulContext}, {.context = 4 * kUsefulContext}));
+    CHECK(leaves_less_room({.on_disk = 1}, {}));
+    CHECK(!leaves_less_room({.on_disk = 1}, {.on_disk = 2}));
 }
 
 TEST_CASE("the device's line names a GPU that was passed over, and the flags that take it") {

@@ -36,7 +36,7 @@ inline LaunchFault skipping(std::string_view part) {
 
 // Changes the parameters of kernels that have a workgroup for each row, in steps of `bucket` rows, or in all for 0.
 template <class Params>
-LaunchFault editing(std::string_view prefix, int bucket, std::function<void(Params&)> edit) {
+LaunchFault editing(std::string_view prefix, int bucket, const std::function<void(Params&)>& edit) {
     return [=](std::vector<gpu::Launch>& launches) {
         for (gpu::Launch& launch : launches) {
             if (!launch.kernel.starts_with(prefix) || (bucket != 0 && launch.groups.x * launch.groups.y != bucket))
