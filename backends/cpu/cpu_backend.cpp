@@ -45,7 +45,7 @@ std::unique_ptr<Backend> make_cpu_backend(Program program, int threads, const We
     auto partition = std::make_unique<cpu::CpuPartition>(std::move(program), traits.max_rows, threads, disk);
     const Program& loaded = partition->program();
     Pipeline pipeline{.draft = loaded.draft ? partition->make_stage(loaded.draft->ops) : nullptr};
-    pipeline.placements.emplace_back().stages.push_back(partition->make_stage(loaded.ops));
+    pipeline.trunk.push_back(partition->make_stage(loaded.ops));
     pipeline.partitions.push_back(std::move(partition));
     return make_runner(std::move(pipeline), traits);
 }

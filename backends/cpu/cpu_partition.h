@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "backends/cpu/interpreter.h"
+#include "backends/cpu/multiplier.h"
 #include "backends/cpu/output_head.h"
 #include "backends/runner/stage.h"
 
@@ -21,8 +22,12 @@ public:
     // `ops` are some of program()'s.
     std::unique_ptr<Stage> make_stage(std::span<const Op> ops);
 
+    void set_multiplier(std::unique_ptr<Multiplier> multiplier) {
+        multiplier_ = std::move(multiplier);
+        workers_.multiplier = multiplier_.get();
+    }
+
     [[nodiscard]] const Weights& weights() const { return weights_; }
-    [[nodiscard]] ThreadPool& threads() { return workers_; }
     [[nodiscard]] Rows value(ValueId id) const { return interpreter_.value(id); }
 
     [[nodiscard]] const Program& program() const override { return program_; }
@@ -36,6 +41,7 @@ private:
     class OpRange;
 
     Program program_;
+    std::unique_ptr<Multiplier> multiplier_;
     Workers workers_;
     Weights weights_;
     Interpreter interpreter_;

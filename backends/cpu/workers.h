@@ -8,6 +8,8 @@
 
 namespace reprise::cpu {
 
+class Multiplier;
+
 // Widths and head sizes are multiples of this many floats, the widest vector, so that kernels have no tails.
 inline constexpr int kVectorFloats = 16;
 
@@ -70,6 +72,8 @@ public:
 
     [[nodiscard]] Scratch scratch(int thread) const { return Scratch(memory_.at(thread * per_thread_)); }
     [[nodiscard]] Scratch shared_scratch() const { return scratch(threads()); }
+
+    Multiplier* multiplier = nullptr;  // to which matmuls and experts offer their products
 
 private:
     size_t per_thread_;

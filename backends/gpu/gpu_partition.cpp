@@ -89,11 +89,10 @@ BackendTraits GpuPartition::traits() const {
             .queues_steps = true};
 }
 
-std::unique_ptr<Stage> GpuPartition::make_stage(StageWork work, int least_rows, int most_rows) {
+std::unique_ptr<Stage> GpuPartition::make_stage(StageWork work) {
     const size_t index = works_.size();
     works_.push_back(std::move(work));
-    const int last_bucket = bucket_for(std::min(most_rows, model_.limits.rows));
-    for (int bucket = bucket_for(least_rows); bucket <= last_bucket && records_ahead(); bucket *= 2) {
+    for (int bucket = 1; bucket <= bucket_for(model_.limits.rows) && records_ahead(); bucket *= 2) {
         record({Key::kOps, kTrunkPass, bucket, index});
     }
     return std::make_unique<OpRange>(*this, index);
@@ -194,7 +193,6 @@ std::vector<Launch> GpuPartition::lower(const Key& key) const {
         case Key::kOps: {
             const StageWork& work = works_[key.work];
             lowering.add_transfers(work.inputs, Place::kDevice);
-            launches.insert(launches.end(), work.prologue.begin(), work.prologue.end());
             lowering.add(work.ops);
             lowering.add_transfers(work.outputs, Place::kHost);
             if (work.ends_trunk) lowering.add_finite_check();
@@ -211,8 +209,7 @@ std::vector<Launch> GpuPartition::lower(const Key& key) const {
 
 std::unique_ptr<Backend> make_backend(std::unique_ptr<GpuPartition> partition) {
     Pipeline pipeline{.draft = partition->make_draft_stage()};
-    pipeline.placements.emplace_back().stages.push_back(
-        partition->make_stage({.ops = partition->program().ops, .ends_trunk = true}));
+    pipeline.trunk.push_back(partition->make_stage({.ops = partition->program().ops, .ends_trunk = true}));
     const BackendTraits traits = partition->traits();
     pipeline.partitions.push_back(std::move(partition));
     return make_runner(std::move(pipeline), traits);

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <climits>
 #include <map>
 #include <memory>
 #include <optional>
@@ -15,8 +14,7 @@ namespace reprise::gpu {
 
 // What a stage does on a GPU, in this order.
 struct StageWork {
-    std::vector<HostValue> inputs;  // are copied from host memory
-    std::vector<Launch> prologue;
+    std::vector<HostValue> inputs;   // are copied from host memory
     std::span<const Op> ops;         // some of the partition's
     std::vector<HostValue> outputs;  // are copied to host memory
     bool ends_trunk = false;         // then it checks that the hidden vectors are finite
@@ -36,13 +34,13 @@ public:
     // Those of a backend of which it is the only partition.
     [[nodiscard]] BackendTraits traits() const;
 
-    // Says where a matrix that has no rows in program() will lie while its op runs. Call it before making stages.
-    void set_matrix(MatrixId id, const DeviceMatrix& matrix) { weights_.set_matrix(id, matrix); }
+    // Other work for the device goes through this too, between the stages.
+    [[nodiscard]] SubmitQueue& queue() { return queue_; }
     // Keeps memory that stages use for as long as the device may run them.
     void keep(std::unique_ptr<Memory> memory) { kept_.push_back(std::move(memory)); }
 
-    // A stage of the trunk, for passes of `least_rows` to `most_rows` rows.
-    std::unique_ptr<Stage> make_stage(StageWork work, int least_rows = 1, int most_rows = INT_MAX);
+    // A stage of the trunk.
+    std::unique_ptr<Stage> make_stage(StageWork work);
     // Null if the program has no draft head.
     std::unique_ptr<Stage> make_draft_stage();
 

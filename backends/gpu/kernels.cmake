@@ -34,8 +34,9 @@ set(REPRISE_GPU_KERNELS
     rope:rope.kernel
     rope_q8:rope.kernel:Q8
     shift:shift.kernel
+    streamed:streamed.kernel
+    streamed_soft:streamed.kernel:SOFT_FMA
     transfer:transfer.kernel
-    unpack:unpack.kernel
     wkv4:wkv4.kernel
     wkv7_64:wkv7.kernel:HEAD=64
     wkv7_128:wkv7.kernel:HEAD=128

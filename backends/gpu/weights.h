@@ -17,9 +17,6 @@ public:
 
     static size_t bytes_for(const Program& program);
 
-    // For a matrix that has no rows in the program, because its memory is another's.
-    void set_matrix(MatrixId id, const DeviceMatrix& matrix) { matrices_[id] = matrix; }
-
     [[nodiscard]] const DeviceMatrix& operator[](MatrixId id) const { return matrices_[id]; }
     // The device's copy of a vector that one of the program's ops describes; 0 for an empty one.
     [[nodiscard]] Address operator[](const std::vector<float>& vector) const {

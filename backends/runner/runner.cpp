@@ -128,13 +128,11 @@ private:
     }
 
     void run_trunk(const PassPlan& trunk) {
-        const auto placement = std::find_if(pipeline_.placements.rbegin(), pipeline_.placements.rend() - 1,
-                                            [&](const Placement& one) { return trunk.size() >= one.least_rows; });
-        for (const auto& stage : placement->stages) {
+        for (const auto& stage : pipeline_.trunk) {
             if (stage->after != nullptr) stage->after->wait();
             stage->run(trunk);
             // The last stage starts together with the sampling, so that a step on one GPU is one launch.
-            if (stage != placement->stages.back()) stage->submit();
+            if (stage != pipeline_.trunk.back()) stage->submit();
         }
     }
 

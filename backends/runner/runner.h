@@ -9,8 +9,8 @@ namespace reprise {
 
 // A program, spread over its devices.
 struct Pipeline {
-    std::vector<Placement> placements;  // by ascending least_rows
-    std::unique_ptr<Stage> draft;       // the draft head's ops, if there is one
+    std::vector<std::unique_ptr<Stage>> trunk;  // in order
+    std::unique_ptr<Stage> draft;               // the draft head's ops, if there is one
     // Each buffer is their slices in this order. The last holds the heads. They are destroyed first, so that no device
     // is still at work when the memory of a stage goes.
     std::vector<std::unique_ptr<Partition>> partitions;

@@ -1,8 +1,5 @@
 #pragma once
 
-#include <memory>
-#include <vector>
-
 #include "backends/program.h"
 #include "backends/runner/step_plan.h"
 
@@ -44,12 +41,6 @@ public:
     virtual void wait() {}
 
     Stage* after = nullptr;  // on another device: this one must not start before that one is done
-};
-
-// The stages of the trunk in order, for steps of at least `least_rows` rows.
-struct Placement {
-    int least_rows = 1;
-    std::vector<std::unique_ptr<Stage>> stages;
 };
 
 }  // namespace reprise

@@ -55,9 +55,10 @@ Side side_of(const Cut& cut, Site site) {
         for (const MatrixId id : ids) part.matrices[id].rows = whole.matrices[id].rows;
     };
     for (size_t i = 0; i < whole.ops.size(); ++i) {
-        const OpInfo info = describe(whole.ops[i], whole);
-        if (cut.sites[i] == site) hold(info.matrices);
-        if (cut.sites[i] == site || (site == Site::kGpu && !info.uses_buffers())) part.ops.push_back(whole.ops[i]);
+        if (cut.sites[i] == site) {
+            hold(describe(whole.ops[i], whole).matrices);
+            part.ops.push_back(whole.ops[i]);
+        }
         side.ops_before.push_back(part.ops.size());
     }
     if (site == Site::kGpu) {

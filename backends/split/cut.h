@@ -20,7 +20,7 @@ struct Cut {
     Program whole;            // the trunk as both sides see it
     std::vector<Site> sites;  // of each of its ops
     Side cpu;
-    Side gpu;                       // also has the CPU's ops that use no buffers, for steps that stream weights
+    Side gpu;
     std::optional<MatrixId> table;  // the embedding, if the GPU reads it in host memory
     int expert_layers = 0;          // as the offload says, less what the model does not have
     int whole_layers = 0;

@@ -8,8 +8,7 @@ struct Offload {
     int whole_layers = 0;   // this many first layers run wholly on the CPU, and keep their state, keys and values there
     // The GPU looks tokens up in host memory, which changes no result. A table that is also the head stays on the GPU.
     bool embedding = false;
-    // Long steps stream the CPU's matrices to the GPU, an op at a time, and multiply there. GpuOptions::exact
-    // overrules it.
+    // Long steps stream the CPU's matrices to the GPU, which multiplies with the CPU's bits.
     bool streams_weights = false;
 
     bool operator==(const Offload&) const = default;

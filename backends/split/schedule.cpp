@@ -12,14 +12,14 @@ public:
 
     void add(size_t op, Site site, const OpInfo& info) {
         const bool on_cpu = site == Site::kCpu;
-        if (site == Site::kStreamed || (on_cpu && !was_on_cpu_)) hand_over(op, site);
         if (on_cpu) {
+            if (!was_on_cpu_) hand_over(op);
             receiver_ = stages_.size() - 1;
             stages_[receiver_ - 1].end = stages_[receiver_].first = op + 1;
         }
         stages_.back().end = op + 1;
         for (const ValueId id : info.reads) on_cpu ? send(id) : receive(id);
-        for (const ValueId id : info.writes) values_[id] = {on_cpu ? Site::kCpu : Site::kGpu, op};
+        for (const ValueId id : info.writes) values_[id] = {site, op};
         was_on_cpu_ = on_cpu;
     }
 
@@ -39,11 +39,11 @@ private:
 
     // Ends the GPU's stage and adds three, so that the order is: GPU ops whose results the CPU needs, GPU ops that
     // overlap the CPU, the CPU's stage, and the GPU's next. The first starts empty, and send() moves ops into it.
-    void hand_over(size_t op, Site site) {
+    void hand_over(size_t op) {
         sender_ = stages_.size() - 1;
         const size_t first = stages_[sender_].end = stages_[sender_].first;
         stages_.push_back({Site::kGpu, first, op});
-        stages_.push_back({site, op, op, sender_});
+        stages_.push_back({Site::kCpu, op, op, sender_});
         stages_.push_back({Site::kGpu, op, op});
     }
 

@@ -9,14 +9,9 @@
 namespace reprise::split {
 
 // Where an op runs.
-enum class Site : uint8_t {
-    kGpu,
-    kCpu,
-    kStreamed,  // on the GPU, with matrices that the CPU uploads first
-};
+enum class Site : uint8_t { kGpu, kCpu };
 
-// A stage that is still to be made. It runs the ops [first, end). One that is kStreamed has none: it uploads the
-// matrices of op `end`, which the next stage unpacks.
+// A stage that is still to be made. It runs the ops [first, end).
 struct StagePlan {
     Site site = Site::kGpu;
     size_t first = 0;

@@ -1,12 +1,14 @@
 #include "backends/split/split_backend.h"
 
 #include <algorithm>
+#include <map>
 
 #include "backends/cpu/cpu_backend.h"
 #include "backends/cpu/cpu_partition.h"
 #include "backends/gpu/gpu_partition.h"
 #include "backends/runner/runner.h"
-#include "backends/split/streaming.h"
+#include "backends/split/bit_probe.h"
+#include "backends/split/streaming_plan.h"
 
 namespace reprise {
 namespace split {
@@ -20,8 +22,8 @@ struct Layout {
 
     Layout(Program program, const Offload& offload, const gpu::DeviceInfo& device, const GpuOptions& options)
         : cut(std::move(program), offload),
-          streaming(offload.streams_weights && !options.exact ? StreamingPlan::make(cut, device, options.threads)
-                                                              : std::nullopt),
+          streaming(offload.streams_weights ? StreamingPlan::make(cut.cpu.program, device, options.threads)
+                                            : std::nullopt),
           limits(device, streaming ? streaming->step_rows : 0) {}
 
     [[nodiscard]] bool uses_cpu() const { return !cut.cpu.program.ops.empty(); }
@@ -44,22 +46,35 @@ public:
         gpu_ =
             std::make_unique<gpu::GpuPartition>(std::move(cut.gpu.program), device, options, layout_.limits, cut.table);
         gpu_->keep(std::move(values));
+    }
+
+    // Has long steps stream those of the planned matrices whose types the device multiplies with the CPU's bits.
+    void stream(const std::shared_ptr<gpu::Device>& device, const std::function<void(const std::string&)>& report) {
         if (!layout_.streaming) return;
-        streamer_ = std::make_shared<Streamer>(cut.whole, *layout_.streaming, cpu_->weights(), device, options.threads);
-        for (const auto& [id, matrix] : streamer_->matrices()) gpu_->set_matrix(id, matrix);
+        auto streamer = std::make_unique<Streamer>(device, gpu_->queue(), layout_.streaming->sizes);
+        std::map<WeightType, bool> passed;
+        for (const StreamedMatrix& planned : layout_.streaming->matrices) {
+            const cpu::PackedMatrix& matrix = cpu_->weights()[planned.id];
+            const auto [type, is_new] = passed.emplace(matrix.type, false);
+            if (is_new) type->second = choose_kernel(*streamer, matrix.type);
+            if (type->second) {
+                streamer->add(matrix, planned.least_rows);
+                streaming_seconds_ += planned.seconds;
+            } else if (is_new && report) {
+                report(std::string(info_of(matrix.type).name) + " weights stay on the CPU in long prompts too, since " +
+                       device->info().name + " does not multiply them with the CPU's bits");
+            }
+        }
+        cpu_->set_multiplier(std::move(streamer));
     }
 
     std::unique_ptr<Backend> make_backend() && {
         const Cut& cut = layout_.cut;
-        const std::optional<StreamingPlan>& streaming = layout_.streaming;
-        Pipeline pipeline{.draft = gpu_->make_draft_stage()};
-        pipeline.placements.push_back(place(cut.sites, 1, streaming ? streaming->least_rows - 1 : INT_MAX));
-        if (streaming) pipeline.placements.push_back(place(streaming->sites, streaming->least_rows, INT_MAX));
-
+        Pipeline pipeline{.trunk = make_stages(), .draft = gpu_->make_draft_stage()};
         BackendTraits traits = gpu_->traits();
         traits.arithmetic += " with " + cpu_arithmetic() + " host layers " + std::to_string(cut.whole_layers) +
-                             " experts " + std::to_string(cut.expert_layers) + (streaming ? " streamed" : "");
-        traits.streaming_seconds = streaming ? streaming->seconds : 0;
+                             " experts " + std::to_string(cut.expert_layers);
+        traits.streaming_seconds = streaming_seconds_;
         traits.queues_steps = false;  // the CPU's stages run within launch()
         pipeline.partitions.push_back(std::move(cpu_));
         pipeline.partitions.push_back(std::move(gpu_));
@@ -83,38 +98,29 @@ private:
         return values;
     }
 
-    Placement place(std::span<const Site> sites, int least_rows, int most_rows) {
+    std::vector<std::unique_ptr<Stage>> make_stages() {
         const Cut& cut = layout_.cut;
-        const std::vector<StagePlan> plans = schedule(cut.whole, sites);
-        Placement placement{least_rows};
-        auto& stages = placement.stages;
-        std::vector<gpu::Launch> unpacking;  // of the matrices that the stage before uploads
+        const std::vector<StagePlan> plans = schedule(cut.whole, cut.sites);
+        std::vector<std::unique_ptr<Stage>> stages;
         for (const StagePlan& plan : plans) {
-            switch (plan.site) {
-                case Site::kCpu: stages.push_back(cpu_->make_stage(ops_in(*cpu_, cut.cpu, plan))); break;
-                case Site::kStreamed:
-                    stages.push_back(make_upload_stage(streamer_, plan.end, cpu_->threads()));
-                    unpacking = streamer_->unpacking(plan.end);
-                    break;
-                case Site::kGpu:
-                    stages.push_back(gpu_->make_stage({.inputs = on_host(plan.inputs),
-                                                       .prologue = std::exchange(unpacking, {}),
-                                                       .ops = ops_in(*gpu_, cut.gpu, plan),
-                                                       .outputs = on_host(plan.outputs),
-                                                       .ends_trunk = &plan == &plans.back()},
-                                                      least_rows, most_rows));
-                    break;
+            if (plan.site == Site::kCpu) {
+                stages.push_back(cpu_->make_stage(ops_in(*cpu_, cut.cpu, plan)));
+            } else {
+                stages.push_back(gpu_->make_stage({.inputs = on_host(plan.inputs),
+                                                   .ops = ops_in(*gpu_, cut.gpu, plan),
+                                                   .outputs = on_host(plan.outputs),
+                                                   .ends_trunk = &plan == &plans.back()}));
             }
             if (plan.after) stages.back()->after = stages[*plan.after].get();
         }
-        return placement;
+        return stages;
     }
 
     Layout layout_;
     const gpu::Memory* values_ = nullptr;
     std::unique_ptr<cpu::CpuPartition> cpu_;
     std::unique_ptr<gpu::GpuPartition> gpu_;
-    std::shared_ptr<Streamer> streamer_;
+    double streaming_seconds_ = 0;
 };
 
 }  // namespace
@@ -139,19 +145,24 @@ SplitBytes split_backend_bytes(const Program& program, const Offload& offload, c
     bytes.device_weights = gpu::Weights::bytes_for(on_gpu);
     bytes.device = gpu::GpuPartition::bytes_for(on_gpu, device, layout.limits);
     if (const auto& streaming = layout.streaming) {
-        bytes.device += streaming->packed_bytes + streaming->device_bytes;
-        bytes.host += split::Streamer::host_bytes(options.threads);
-        bytes.streams_from = streaming->least_rows;
+        bytes.device += streaming->sizes.device_bytes();
+        bytes.host += streaming->sizes.host_bytes();
+        bytes.streams_from = std::ranges::min(streaming->matrices, {}, &split::StreamedMatrix::least_rows).least_rows;
     }
     return bytes;
 }
 
 std::unique_ptr<Backend> make_split_backend(Program program, const Offload& offload,
                                             const std::shared_ptr<gpu::Device>& device, const GpuOptions& options,
-                                            const WeightsOnDisk& disk) {
+                                            const WeightsOnDisk& disk,
+                                            const std::function<void(const std::string&)>& report) {
     check_sizes_for_gpu(program);
     split::Layout layout(std::move(program), offload, device->info(), options);
-    if (layout.uses_cpu()) return split::Assembler(std::move(layout), device, options, disk).make_backend();
+    if (layout.uses_cpu()) {
+        split::Assembler assembler(std::move(layout), device, options, disk);
+        assembler.stream(device, report);
+        return std::move(assembler).make_backend();
+    }
     return gpu::make_backend(std::make_unique<gpu::GpuPartition>(std::move(layout.cut.gpu.program), device, options,
                                                                  layout.limits, layout.cut.table));
 }

@@ -123,7 +123,7 @@ std::optional<Planner::Fit> Planner::try_fewest_layers(const Budget& budget, Can
 // Streaming weights takes room on the card, which is not worth it while the CPU has little to do.
 std::optional<Planner::Fit> Planner::try_split(const Budget& budget, Candidate candidate) {
     const std::optional<Fit> plain = try_fewest_layers(budget, candidate);
-    if (!plain || machine_.exact) return plain;
+    if (!plain) return plain;
     if (plain->footprint.offload.expert_layers <= 2 && plain->footprint.offload.whole_layers <= 1) return plain;
     candidate.offload.streams_weights = true;
     const std::optional<Fit> streamed = try_fewest_layers(budget, candidate);

@@ -4,10 +4,8 @@
 #include <atomic>
 #include <set>
 
-#include "backends/cpu/weights.h"
-#include "backends/gpu/weights.h"
+#include "backends/gpu/kernels/streamed.h"
 #include "backends/split/cut.h"
-#include "backends/split/unpacker.h"
 #include "tests/backends/plain_ops.h"
 #include "tests/backends/reader.h"
 #include "tests/backends/wrapped_device.h"
@@ -105,82 +103,67 @@ TEST_CASE("what stays on the host leaves the device, byte for byte as foretold",
     }
 }
 
-TEST_CASE("the device unpacks the CPU's panels of every type into the very planes that it would load", "[.gpu]") {
-    gpu::Device& device = *gpu_device();
-    const gpu::Staging staging(device);
-    Random random(1);
-    ThreadPool threads(1);
-    for_each_instruction_set([&] {
-        split::Unpacker unpacker(device);
-        for (const WeightTypeInfo& info : kWeightTypes) {
-            CAPTURE(info.name);
-            const Matrix matrix = random_matrix(random, info, 37, 3 * std::max(info.block_values, 16), false);
-            const gpu::Weights loaded({.matrices = {matrix}}, device, 1, 0);
-            const size_t bytes = gpu::bytes_of(loaded[0]);
-            const cpu::Weights weights({&matrix, 1}, threads);
-            const auto packed = device.allocate(weights[0].bytes(), gpu::Place::kDevice);
-            staging.upload(std::as_bytes(std::span(weights[0].data, weights[0].bytes())), {packed.get()});
-
-            // The second half gets the loaded matrix, by way of a copy that a pass at the end describes.
-            const size_t half = gpu::aligned(bytes);
-            const auto out = device.allocate(2 * half + 256, gpu::Place::kHost);
-            const gpu::Pass pass{.copies = out->address + 2 * half + sizeof pass, .copy_count = 1};
-            const gpu::CopyInfo copy{loaded[0].address, out->address + half, static_cast<int>(half / 16)};
-            std::memcpy(out->host + 2 * half, &pass, sizeof pass);
-            std::memcpy(out->host + 2 * half + sizeof pass, &copy, sizeof copy);
-            std::vector<gpu::Launch> launches = unpacker.launches(weights[0], packed->address, out->address);
-            launches.emplace_back("copy", gpu::Grid{}, gpu::CopyParams{out->address + 2 * half});
-            const auto recording = device.record(launches);
-            device.replay(std::array<const gpu::Recording*, 1>{recording.get()});
-            device.wait();
-            CHECK(std::memcmp(out->host, out->host + half, bytes) == 0);
-        }
-    });
-}
-
-TEST_CASE("long steps stream the host's matrices, short ones do not, and both agree with the plain twins", "[.gpu]") {
-    const Program program = stack(2);
-    const GpuOptions options{.threads = 2};
-    for (Offload offload : {kOffloads[1], kOffloads[3]}) {
-        CAPTURE(offload.whole_layers);
-        offload.streams_weights = true;
+TEST_CASE("long steps stream the host's matrices, short ones do not, and both give the same bits", "[.gpu]") {
+    const GpuOptions options{.exact = true};
+    for (auto [offload, quantized] : {std::pair(kOffloads[1], true), {kOffloads[3], true}, {kOffloads[3], false}}) {
+        CAPTURE(offload.whole_layers, quantized);
+        const Program program = stack(0, quantized);
         const auto meter = std::make_shared<Meter>();
+        const auto plain = with_pools(make_split_backend(program, offload, meter, options));
+        const size_t plain_bytes = split_backend_bytes(program, offload, meter->info(), options).device;
+        const size_t plain_taken = std::exchange(meter->taken, 0);
+
+        offload.streams_weights = true;
         const SplitBytes bytes = split_backend_bytes(program, offload, meter->info(), options);
         const auto backend = with_pools(make_split_backend(program, offload, meter, options));
-        REQUIRE(bytes.streams_from == 33);
-        CHECK(backend->traits().arithmetic.ends_with("streamed"));
+        CHECK(meter->taken - plain_taken == bytes.device - plain_bytes);
+        CHECK(backend->traits().arithmetic == plain->traits().arithmetic);
+        REQUIRE((bytes.streams_from > 32 && bytes.streams_from < 70));
         Random random(1);
         Reader reader{0, random_tokens(random)};
-        for (const int rows : {40, 32, 1, 33}) {
+        for (const int rows : {70, 1}) {
             meter->copied = 0;
-            reader.advance(*backend, rows, rows > 1);
-            CHECK(meter->copied == (rows < bytes.streams_from ? 0 : bytes.host_weights));
+            reader.advance(*backend, rows);
+            CHECK((rows == 1 ? meter->copied == 0 : meter->copied > bytes.host_weights / 4));
         }
-        CHECK(worst_error(reader, plain_logprobs(program, std::span(reader.tokens).first(reader.position))) < 1e-3);
-        CHECK(split_backend_bytes(program, offload, meter->info(), kExact).streams_from == 0);
+        meter->copied = 0;
+        CHECK((read_in_steps(*backend, {32, 32, 7}).choices == reader.choices));
+        CHECK(meter->copied == 0);
     }
 }
 
-TEST_CASE("streamed experts give the bits of experts that live on the device", "[.gpu]") {
-    Program program = stack(0, true);
-    // The last experts are made so wide that their gates take two chunks, and the kernel more than one sweep.
-    const auto last = std::ranges::find_if(program.ops.rbegin(), program.ops.rend(),
-                                           [](const Op& op) { return std::holds_alternative<ExpertsOp>(op); });
-    const auto& experts = std::get<ExpertsOp>(*last);
-    constexpr int kWide = 6400;
-    const int count = program.value_widths[experts.scores];
+TEST_CASE("weights that the device multiplies with other bits are not streamed, and the log says so", "[.gpu]") {
+    // Its eight-bit weights are a little too large.
+    struct Skewed final : WrappedDevice {
+        std::unique_ptr<gpu::Recording> record(std::span<const gpu::Launch> launches) override {
+            std::vector<gpu::Launch> changed(launches.begin(), launches.end());
+            for (gpu::Launch& launch : changed) {
+                auto& params = *reinterpret_cast<gpu::StreamedParams*>(launch.params.data());
+                if (launch.kernel.starts_with("streamed") && params.bits == 8) params.scale_unit = 1 + 0x1p-23F;
+            }
+            return WrappedDevice::record(changed);
+        }
+    };
+    Program program = RandomProgram(0, true, Layers::kExperts).program;
+    program.layer_bounds = {1, program.ops.size()};
+    const ExpertsOp& experts = *ops_of<ExpertsOp>(program).front();
     Random random(1);
-    program.matrices[experts.gate] = random_matrix(random, info_of(WeightType::kQ8_0), count * kWide, 256, false);
-    program.matrices[experts.up] = random_matrix(random, info_of(WeightType::kQ2_K), count * kWide, 256, false);
-    program.matrices[experts.down] = random_matrix(random, info_of(WeightType::kQ2_K), count * 256, kWide, false);
-    REQUIRE(program.matrices[experts.gate].bytes() > gpu::Staging::kBytes);
-    const auto alone = with_pools(make_gpu_backend(program, gpu_device(), {}));
-    const auto shared = with_pools(
-        make_split_backend(program, {.expert_layers = kStackLayers, .streams_weights = true}, gpu_device(), {}));
-    CHECK((read_in_steps(*shared, {33}).choices == read_in_steps(*alone, {33}).choices));
+    for (const MatrixId id : {experts.gate, experts.up, experts.down}) {
+        Matrix& matrix = program.matrices[id];
+        const WeightType type = id == experts.up ? WeightType::kQ4_0 : WeightType::kQ8_0;
+        matrix = matrix_of(type, matrix.rows, matrix.cols, random_floats(random, matrix.rows * matrix.cols, 0, 0.06F));
+    }
+    std::vector<std::string> lines;
+    const auto backend =
+        with_pools(make_split_backend(program, {.expert_layers = 1, .streams_weights = true}, std::make_shared<Skewed>(),
+                                      {.exact = true}, {}, [&](const std::string& line) { lines.push_back(line); }));
+    REQUIRE(lines.size() == 1);
+    CHECK(lines[0].starts_with("Q8_0 weights stay on the CPU"));
+    CHECK(backend->traits().streaming_seconds > 0);
+    CHECK((read_in_steps(*backend, {40}).choices == read_in_steps(*backend, {20, 20}).choices));
 }
 
-TEST_CASE("a GPU records the trunk of every placement ahead, and a decode step then adds only its sampling", "[.gpu]") {
+TEST_CASE("a GPU records the trunk and any streaming ahead, and a decode step then adds only its sampling", "[.gpu]") {
     struct Card final : WrappedDevice {
         Card() { card.type = gpu::DeviceType::kIntegrated; }
         [[nodiscard]] const gpu::DeviceInfo& info() const override { return card; }
@@ -192,12 +175,12 @@ TEST_CASE("a GPU records the trunk of every placement ahead, and a decode step t
         gpu::DeviceInfo card = gpu_device()->info();
         int recordings = 0;
     };
-    Program program = RandomProgram(0, false, Layers::kExperts).program;
+    Program program = RandomProgram(0, true, Layers::kExperts).program;
     program.layer_bounds = {1, program.ops.size()};
     for (const Offload& offload : {Offload{}, Offload{.expert_layers = 1, .streams_weights = true}}) {
         const auto card = std::make_shared<Card>();
         const auto backend = with_pools(make_split_backend(program, offload, card, {}));
-        CHECK(backend->traits().arithmetic.ends_with("streamed") == offload.streams_weights);
+        CHECK((backend->traits().streaming_seconds > 0) == offload.streams_weights);
         card->recordings = 0;
         Random random(1);
         Reader reader{0, random_tokens(random)};

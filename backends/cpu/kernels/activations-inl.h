@@ -72,6 +72,7 @@ struct Activations {
     // What the codes' sum adds to a group: times -offset as an integer, or as a float to multiply with the min.
     int32_t* sums = nullptr;
     float* scales = nullptr;
+    std::span<const std::byte> bytes;  // of all the arrays
 
     Activations() = default;
 
@@ -79,11 +80,13 @@ struct Activations {
         const size_t count = round_up(rows, kTileRows) * cols;
         if (format.block == 0) {
             floats = scratch.take<float>(count);
+            bytes = std::as_bytes(std::span(floats, count));
             return;
         }
         codes = scratch.take<int8_t>(count);
         sums = scratch.take<int32_t>(count / format.group);
         scales = scratch.take<float>(count / format.block);
+        bytes = {reinterpret_cast<std::byte*>(codes), reinterpret_cast<std::byte*>(scales + count / format.block)};
     }
 
     // Counts values up to a tile's first row at `col`.

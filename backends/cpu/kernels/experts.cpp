@@ -29,12 +29,6 @@ struct Seat {
     float share;
 };
 
-struct Group {
-    int expert;
-    int first_seat;
-    int rows;
-};
-
 // A NaN score takes the first place, and so reaches every share.
 void route(const float* scores, int count, std::span<Choice> choices) {
     std::ranges::fill(choices, Choice{-1, -std::numeric_limits<float>::infinity()});
@@ -77,13 +71,14 @@ public:
 
 private:
     [[nodiscard]] std::span<Choice> choices_of(int row) const { return {choices_ + row * used_, used_}; }
+    [[nodiscard]] Seating seating() const { return {groups_, job_.count, seat_count_}; }
 
     void seat_rows() {
         const std::span all(choices_, job_.rows * used_);
         auto* next_seat = shared_.take<int>(job_.count);
         std::fill_n(next_seat, job_.count, 0);
         for (const Choice& choice : all) ++next_seat[choice.expert];
-        auto* groups = shared_.take<Group>(job_.count);
+        auto* groups = shared_.take<RowGroup>(job_.count);
         size_t active = 0;
         for (int expert = 0; expert < job_.count; ++expert) {
             const int rows = std::exchange(next_seat[expert], seat_count_);
@@ -104,23 +99,24 @@ private:
             if (matrix == nullptr) continue;
             const int panels = matrix->panels() / job_.count;
             runs_.clear();
-            for (const Group& group : groups_) runs_.push_back({group.expert * panels, panels});
+            for (const RowGroup& group : groups_) runs_.push_back({group.expert * panels, panels});
             (matrix->*action)(runs_, workers_);
         }
     }
 
     void go_up(Rows inner) {
         ConvertedInput input;
-        const Operand up = input.operand(job_.up, seat_count_, shared_);
-        const Operand gate = input.operand(job_.gate, seat_count_, shared_);
+        Operand up = input.operand(job_.up, seat_count_, shared_);
+        Operand gate = input.operand(job_.gate, seat_count_, shared_);
         workers_.for_each_row(job_.rows, [&](int row, int thread) HWY_ATTR {
             const std::span<const Choice> choices = choices_of(row);
             input.store_row(choices[0].seat, job_.in[row], &job_.op->norm, workers_.scratch(thread));
             for (const Choice& choice : choices.subspan(1)) input.copy_row(choices[0].seat, choice.seat);
         });
+        offer({&up, &gate}, seating(), job_.rows, workers_);
         const int panels = job_.down->cols / kPanelRows;
         workers_.for_each(static_cast<int>(groups_.size()) * panels, [&](int task, int thread) HWY_ATTR {
-            const Group& group = groups_[task / panels];
+            const RowGroup& group = groups_[task / panels];
             const int panel = task % panels;
             const Rows out{inner[group.first_seat] + panel * kPanelRows, inner.stride};
             multiply_panel(
@@ -136,7 +132,7 @@ private:
         constexpr int kTasksPerThread = 2;
         constexpr int kGroupsPerTask = 8;
         ConvertedInput input;
-        const Operand down = input.operand(job_.down, seat_count_, shared_);
+        Operand down = input.operand(job_.down, seat_count_, shared_);
         const int groups = static_cast<int>(groups_.size());
         workers_.for_each((groups + kGroupsPerTask - 1) / kGroupsPerTask, [&](int task, int thread) HWY_ATTR {
             for (int i = task * kGroupsPerTask; i < std::min(groups, (task + 1) * kGroupsPerTask); ++i) {
@@ -144,10 +140,11 @@ private:
                     input.store_row(seat, inner[seat], nullptr, workers_.scratch(thread));
             }
         });
+        offer({&down}, seating(), job_.rows, workers_);
         const int panels = job_.down->panels() / job_.count;
         const int tasks = std::min(panels, kTasksPerThread * workers_.threads());
         workers_.for_each(tasks, [&](int task, int thread) HWY_ATTR {
-            for (const Group& group : groups_) {
+            for (const RowGroup& group : groups_) {
                 const Seat* seats = seats_ + group.first_seat;
                 for (int panel = panels * task / tasks; panel < panels * (task + 1) / tasks; ++panel) {
                     const Rows out{job_.out.data + panel * kPanelRows, job_.out.stride};
@@ -166,8 +163,8 @@ private:
     Workers& workers_;
     Scratch shared_;
     size_t used_;
-    Choice* choices_;                // [row][rank]
-    std::span<const Group> groups_;  // of the experts that some row chose
+    Choice* choices_;                   // [row][rank]
+    std::span<const RowGroup> groups_;  // of the experts that some row chose
     Seat* seats_ = nullptr;
     int seat_count_ = 0;
     std::vector<PanelRun> runs_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/kernels/matmul.cpp"
@@ -50,6 +51,10 @@ int target_panel_rows() {
     return kPanelRows;
 }
 
+TileTraits target_tile_traits(WeightType type) {
+    return {kTileRows, folds_scales(layout_of(type))};
+}
+
 void target_matmul(std::span<const Matmul> jobs, Workers& workers) {
     const int rows = jobs[0].rows;
     Scratch shared = workers.shared_scratch();
@@ -71,6 +76,13 @@ void target_matmul(std::span<const Matmul> jobs, Workers& workers) {
         for (size_t i = 0; i < jobs.size(); ++i)
             inputs[i].store_row(row, jobs[i].in[row], jobs[i].norm, workers.scratch(thread));
     });
+    const RowGroup all{.rows = rows};
+    for (Task& task : std::span(tasks, next)) {
+        if (!offer({&task.weights, &task.gate}, {{&all, 1}, 1, rows}, rows, workers)) continue;
+        workers.for_each(task.panels,
+                         [&](int panel, int thread) HWY_ATTR { run_panel(task, panel, rows, workers.scratch(thread)); });
+        panels -= std::exchange(task.panels, 0);
+    }
     workers.for_each(panels, [&](int index, int thread) HWY_ATTR {
         const Task* task = tasks;
         for (; index >= task->panels; ++task) index -= task->panels;
@@ -87,6 +99,7 @@ namespace reprise::cpu {
 
 HWY_EXPORT(own_target);
 HWY_EXPORT(target_panel_rows);
+HWY_EXPORT(target_tile_traits);
 HWY_EXPORT(target_matmul);
 
 int64_t running_target() {
@@ -95,6 +108,10 @@ int64_t running_target() {
 
 int panel_rows() {
     return HWY_DYNAMIC_DISPATCH(target_panel_rows)();
+}
+
+TileTraits tile_traits(WeightType type) {
+    return HWY_DYNAMIC_DISPATCH(target_tile_traits)(type);
 }
 
 ScratchBytes matmul_scratch(int max_rows, int cols) {

@@ -34,6 +34,14 @@ int64_t running_target();
 // The panel size that matmul() needs on this CPU.
 int panel_rows();
 
+// What another device must know to follow this CPU's tiles for a type.
+struct TileTraits {
+    int rows = 0;               // of input
+    bool folds_scales = false;  // a block's groups are summed as integers, and its mins come last
+};
+
+TileTraits tile_traits(WeightType type);
+
 // For one matmul. Those that run at once add up their shared bytes.
 ScratchBytes matmul_scratch(int max_rows, int cols);
 

@@ -11,6 +11,7 @@
 
 #include "backends/cpu/kernels/activations-inl.h"
 #include "backends/cpu/kernels/matmul.h"
+#include "backends/cpu/multiplier.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace reprise::cpu::HWY_NAMESPACE {
@@ -46,7 +47,36 @@ struct Operand {
     const PackedMatrix* matrix = nullptr;
     const TileKernels* kernels = nullptr;
     const Activations* input = nullptr;
+    // Set once a multiplier has taken the product.
+    const float* results = nullptr;
+    int expert_panels = 0;
+    int seats = 0;
 };
+
+// Returns whether the workers' multiplier took either of a matrix and its gate.
+inline bool offer(std::initializer_list<Operand*> operands, const Seating& seating, int step_rows, Workers& workers) {
+    if (workers.multiplier == nullptr) return false;
+    std::array<Operand*, 2> taken{};
+    std::array<BulkProduct, 2> products;
+    size_t count = 0;
+    for (Operand* operand : operands) {
+        if (operand->matrix == nullptr || !workers.multiplier->takes(*operand->matrix, step_rows)) continue;
+        const Activations& input = *operand->input;
+        const auto offset_of = [&](const void* array) -> size_t {
+            return array == nullptr ? 0 : static_cast<const std::byte*>(array) - input.bytes.data();
+        };
+        products.at(count) = {operand->matrix, input.bytes, offset_of(input.sums), offset_of(input.scales)};
+        taken[count++] = operand;
+    }
+    if (count == 0) return false;
+    workers.multiplier->multiply({products.data(), count}, seating, workers);
+    for (size_t i = 0; i < count; ++i) {
+        taken[i]->results = products[i].results;
+        taken[i]->expert_panels = taken[i]->matrix->panels() / seating.experts;
+        taken[i]->seats = seating.seats;
+    }
+    return true;
+}
 
 // One input, converted once for each format that its weights need.
 class ConvertedInput {
@@ -122,6 +152,34 @@ HWY_INLINE void sum_panel(const Operand& operand, PanelRows part, float* sums, f
     }
 }
 
+// Copies a tile of a multiplier's results, and returns whether all are finite.
+HWY_INLINE bool copy_finite(const float* from, float* to, int rows) {
+    Floats zeros = hn::Zero(df);
+    for (int i = 0; i < rows * kPanelRows; i += kLanes) {
+        const Floats x = hn::Load(df, from + i);
+        zeros = hn::Add(zeros, hn::Sub(x, x));
+        hn::Store(x, df, to + i);
+    }
+    return hn::AllFalse(df, hn::IsNaN(zeros));
+}
+
+// As sum_panel(), from a multiplier's results if there are any.
+template <class Before, class After>
+HWY_INLINE void find_sums(const Operand& operand, PanelRows part, float* sums, float* staging, const Before& before,
+                          const After& after) {
+    if (operand.results == nullptr) return sum_panel(operand, part, sums, staging, before, after);
+    const auto nothing = [](int, int) {};
+    const size_t first = size_t{1} * (part.panel % operand.expert_panels) * operand.seats + part.first_tile * kTileRows;
+    for (int row = 0; row < part.rows; row += kTileRows) {
+        const PanelRows tile{part.panel, part.first_tile + row / kTileRows, std::min(kTileRows, part.rows - row)};
+        before(row, tile.rows);
+        if (!copy_finite(operand.results + (first + row) * kPanelRows, sums + row * kPanelRows, tile.rows)) {
+            sum_panel(operand, tile, sums + row * kPanelRows, staging, nothing, nothing);
+        }
+        after(row, tile.rows);
+    }
+}
+
 // Computes weights * x, times silu(gate * x) if the gate has a matrix. A row's outputs belong at target(row), and
 // store(row, values, address) puts each vector of them there.
 template <class Target, class Store>
@@ -132,7 +190,7 @@ HWY_INLINE void multiply_panel(const Operand& weights, const Operand& gate, Pane
     auto* gates = scratch.take<float>(round_up(part.rows, kTileRows) * kPanelRows);
     const bool gated = gate.matrix != nullptr;
     const auto nothing = [](int, int) {};
-    if (gated) sum_panel(gate, part, gates, staging, nothing, nothing);
+    if (gated) find_sums(gate, part, gates, staging, nothing, nothing);
 
     const auto prefetch = [&](int first, int count) HWY_ATTR {
         for (int row = first; row < first + count; ++row) prefetch_bytes(target(row), kPanelRows * sizeof(float));
@@ -147,7 +205,7 @@ HWY_INLINE void multiply_panel(const Operand& weights, const Operand& gate, Pane
             }
         }
     };
-    sum_panel(weights, part, sums, staging, prefetch, finish);
+    find_sums(weights, part, sums, staging, prefetch, finish);
 }
 
 }  // namespace reprise::cpu::HWY_NAMESPACE

@@ -54,18 +54,6 @@ struct TransferParams {
     int unused;
 };
 
-struct UnpackParams {
-    Address source;
-    Address recipe;
-    Address target;
-    int pieces;  // in the whole plane
-    int piece_bytes;
-    int block_pieces;
-    int row_blocks;
-    int panel_rows;
-    int panel_block_bytes;
-};
-
 struct EmbedParams {
     Address pass;
     Address table;
