@@ -247,7 +247,8 @@ private:
             unit_faults_[device_label(info)] = std::string("its matrix units failed the self-check: ") + error.what();
             return nullptr;
         }
-        return make_split_backend(program_, plan.offload, device, options, announce(plan));
+        return make_split_backend(program_, plan.offload, device, options, announce(plan),
+                                  [](const std::string& line) { spdlog::info("{}", line); });
     }
 
     const ModelFile& file_;

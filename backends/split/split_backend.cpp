@@ -60,11 +60,12 @@ public:
             if (type->second) {
                 streamer->add(matrix, planned.least_rows);
                 streaming_seconds_ += planned.seconds;
-            } else if (is_new && report) {
+            } else if (is_new) {
                 report(std::string(info_of(matrix.type).name) + " weights stay on the CPU in long prompts too, since " +
                        device->info().name + " does not multiply them with the CPU's bits");
             }
         }
+        streamer->after_next_product([report] { report("A long step has streamed weights to the GPU, for the first time"); });
         cpu_->set_multiplier(std::move(streamer));
     }
 

@@ -74,6 +74,7 @@ void Streamer::multiply(std::span<cpu::BulkProduct> products, const cpu::Seating
         uplink_.abandon();
         throw;
     }
+    if (after_next_) std::exchange(after_next_, nullptr)();
 }
 
 void Streamer::send_all(std::span<cpu::BulkProduct> products, const cpu::Seating& seating, ThreadPool& threads) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <map>
 #include <memory>
 #include <string_view>
@@ -37,6 +38,7 @@ public:
     void set_kernel(WeightType type, std::string_view kernel);
     // It will take the matrix in steps of at least `least_rows` rows.
     void add(const cpu::PackedMatrix& matrix, int least_rows) { least_rows_[&matrix] = least_rows; }
+    void after_next_product(std::function<void()> call) { after_next_ = std::move(call); }
 
     [[nodiscard]] bool takes(const cpu::PackedMatrix& matrix, int step_rows) const override;
     void multiply(std::span<cpu::BulkProduct> products, const cpu::Seating& seating, ThreadPool& threads) override;
@@ -60,6 +62,7 @@ private:
     std::map<WeightType, TypeKernel> kernels_;
     std::map<const cpu::PackedMatrix*, int> least_rows_;
     std::vector<gpu::StreamedTile> tiles_;  // of the next chunk
+    std::function<void()> after_next_;
 };
 
 // What a value of input takes at most, as the CPU converts it for a type.

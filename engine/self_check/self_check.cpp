@@ -102,13 +102,7 @@ void check_backend(std::unique_ptr<Backend> backend, const CheckScript& script, 
     const int streams = std::min(trial.traits().max_rows / rows, script.most_streams);
     const std::vector<TokenReading> widest = trial.read(in_steps_of(rows, script.tokens), streams);
     check_near(widest, expected.text);
-    for (const std::vector<StepRun>& runs : script.rereadings) {
-        if (trial.traits().streaming_seconds > 0) {  // long steps then round as the GPU does, and short ones as the CPU
-            check_near(trial.read(runs), expected.text);
-        } else {
-            check_bits(trial.read(runs), widest);
-        }
-    }
+    for (const std::vector<StepRun>& runs : script.rereadings) check_bits(trial.read(runs), widest);
     const CrowdReading crowd = trial.read_crowd(script.crowd);
     check_choices(crowd.sampled, expected.crowd.sampled, std::equal_to(), "sampled");
     check_choices(crowd.drafted, expected.crowd.drafted, point_alike, "drafted");

@@ -159,8 +159,8 @@ TEST_CASE("weights that the device multiplies with other bits are not streamed, 
                                       {.exact = true}, {}, [&](const std::string& line) { lines.push_back(line); }));
     REQUIRE(lines.size() == 1);
     CHECK(lines[0].starts_with("Q8_0 weights stay on the CPU"));
-    CHECK(backend->traits().streaming_seconds > 0);
     CHECK((read_in_steps(*backend, {40}).choices == read_in_steps(*backend, {20, 20}).choices));
+    CHECK(lines.back().starts_with("A long step has streamed"));
 }
 
 TEST_CASE("a GPU records the trunk and any streaming ahead, and a decode step then adds only its sampling", "[.gpu]") {

@@ -139,12 +139,14 @@ TEST_CASE_METHOD(Copies, "a split runs and streams mapped experts as it does res
     for (size_t i = 0; i < program.matrices.size(); ++i) program.matrices[i].name = std::to_string(i);
     disk.matrices = routed_experts(program);
     const auto choices = [&](const WeightsOnDisk& where) {
+        std::string last_line;
         const Offload offload{.expert_layers = kStackLayers, .streams_weights = true};
-        const auto backend = with_pools(make_split_backend(program, offload, gpu_device(), {.threads = 2}, where));
-        REQUIRE(backend->traits().streaming_seconds > 0);
+        const auto backend = with_pools(make_split_backend(program, offload, gpu_device(), {.threads = 2}, where,
+                                                           [&](const std::string& line) { last_line = line; }));
         Random random(1);
         Reader reader{0, random_tokens(random)};
-        for (const int rows : {40, 1}) reader.advance(*backend, rows);
+        for (const int rows : {70, 1}) reader.advance(*backend, rows);
+        REQUIRE(last_line.starts_with("A long step has streamed"));
         return reader.choices;
     };
     const auto expected = choices({});

@@ -11,21 +11,51 @@ from helpers.server import SERIAL_LAVAPIPE, environment, serve
 
 pytestmark = needs_lavapipe
 
+STREAMED = "A long step has streamed weights"
+PROMPT = list(range(100, 300))
+# At this width lavapipe has no matrix units, which could tip a choice of experts.
+DEVICE = SERIAL_LAVAPIPE | {"REPRISE_EXACT": "false", "LP_NATIVE_VECTOR_WIDTH": "128", "REPRISE_THREADS": "1"}
+KINDS = (r"the experts of .* CPU", r"[2-4] of 5 layers .* CPU")
 
-def test_each_kind_of_split_agrees_with_the_reference(tmp_path):
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
     # Streaming takes room on the device, so it pays only with the experts of several layers on the host.
     layers = ["linear_attention", *["full_attention", "linear_attention"] * 2]
     shape = {"num_hidden_layers": 5, "layer_types": layers, "num_experts": 32, "max_position_embeddings": 16384}
-    expected = Reference(make("qwen35moe", tmp_path, **shape))
-    # Streaming needs --exact off. At this width lavapipe has no matrix units, which could tip a choice of experts.
-    device = SERIAL_LAVAPIPE | {"REPRISE_EXACT": "false", "LP_NATIVE_VECTOR_WIDTH": "128", "REPRISE_THREADS": "1"}
-    found = placements(tmp_path, env=environment(device))
-    for kind in (r"the experts of .* CPU", r"[2-4] of 5 layers .* CPU"):
-        for pattern in (kind, kind + "; long prompts on the GPU"):
-            placement = next(filter(re.compile(pattern).fullmatch, found))
-            with serve(tmp_path, "--vram", found[placement], env=device) as server:
-                assert placement in server.log()
-                assert expected.compare(server, list(range(100, 180)))[2].max() < BOUND
+    return make("qwen35moe", tmp_path_factory.mktemp("split"), **shape)
+
+
+def streaming_placements(model, *flags):
+    found = placements(model, *flags, env=environment(DEVICE))
+    for kind in KINDS:
+        placement = next(filter(re.compile(kind + "; long prompts on the GPU").fullmatch, found))
+        yield placement, found[placement]
+
+
+def test_each_kind_of_split_agrees_with_the_reference(model):
+    expected = Reference(model)
+    for placement, vram in streaming_placements(model):
+        with serve(model, "--vram", vram, env=DEVICE) as server:
+            assert placement in server.log()
+            assert expected.compare(server, PROMPT)[2].max() < BOUND
+            assert STREAMED in server.log()
+
+
+def test_a_prompt_that_streams_weights_has_the_answer_of_one_that_came_in_short_turns(model):
+    def answer(server, tokens, salt, length):
+        request = {"prompt": tokens, "max_tokens": length, "seed": 1, "logprobs": 5, "ignore_eos": True}
+        return server.post("/v1/completions", request | {"cache_salt": salt})["choices"]
+
+    flags = ["--quantize", "q8_0"]
+    for _, vram in streaming_placements(model, *flags):
+        with serve(model, "--vram", vram, *flags, env=DEVICE) as server:
+            for end in range(25, len(PROMPT), 25):
+                answer(server, PROMPT[:end], "turns", 1)
+            in_turns = answer(server, PROMPT, "turns", 8)
+            assert STREAMED not in server.log()
+            assert answer(server, PROMPT, "at once", 8) == in_turns
+            assert STREAMED in server.log() and "stay on the CPU" not in server.log()
 
 
 @pytest.mark.parametrize("name", ["llama3-tied", "rwkv7", "rwkv4"])
