@@ -65,7 +65,8 @@ public:
                        device->info().name + " does not multiply them with the CPU's bits");
             }
         }
-        streamer->after_next_product([report] { report("A long step has streamed weights to the GPU, for the first time"); });
+        streamer->after_next_product(
+            [report] { report("A long step has streamed weights to the GPU, for the first time"); });
         cpu_->set_multiplier(std::move(streamer));
     }
 

@@ -31,9 +31,9 @@ SplitBytes split_backend_bytes(const Program& program, const Offload& offload, c
 
 // A GPU and `options.threads` of the CPU together. With nothing on the host, it is make_gpu_backend().
 // `report` takes a line for the log when weights are first streamed, and for each type that cannot be.
-std::unique_ptr<Backend> make_split_backend(Program program, const Offload& offload,
-                                            const std::shared_ptr<gpu::Device>& device, const GpuOptions& options,
-                                            const WeightsOnDisk& disk = {},
-                                            const std::function<void(const std::string&)>& report = [](const std::string& /*line*/) {});
+std::unique_ptr<Backend> make_split_backend(
+    Program program, const Offload& offload, const std::shared_ptr<gpu::Device>& device, const GpuOptions& options,
+    const WeightsOnDisk& disk = {},
+    const std::function<void(const std::string&)>& report = [](const std::string& /*line*/) {});
 
 }  // namespace reprise

@@ -62,12 +62,12 @@ std::vector<StreamCandidate> stream_candidates(const Program& program, int threa
     return all;
 }
 
-// Four times the rows from which streaming them all pays.
+// Four times the rows that make up for sending all their weights. Longer steps would take room for little gain.
 int step_rows_for(std::span<const StreamCandidate> candidates) {
     double seconds = 0;
     double row_saving = 0;
     for (const StreamCandidate& candidate : candidates) {
-        seconds += candidate.seconds;
+        seconds += candidate.seconds - kWaitSeconds;
         row_saving += candidate.row_saving;
     }
     const auto rows_that_pay = static_cast<unsigned>(std::max<double>(kLeastStreamedRows, seconds / row_saving));

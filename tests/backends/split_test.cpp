@@ -154,9 +154,9 @@ TEST_CASE("weights that the device multiplies with other bits are not streamed, 
         matrix = matrix_of(type, matrix.rows, matrix.cols, random_floats(random, matrix.rows * matrix.cols, 0, 0.06F));
     }
     std::vector<std::string> lines;
-    const auto backend =
-        with_pools(make_split_backend(program, {.expert_layers = 1, .streams_weights = true}, std::make_shared<Skewed>(),
-                                      {.exact = true}, {}, [&](const std::string& line) { lines.push_back(line); }));
+    const auto backend = with_pools(make_split_backend(program, {.expert_layers = 1, .streams_weights = true},
+                                                       std::make_shared<Skewed>(), {.exact = true}, {},
+                                                       [&](const std::string& line) { lines.push_back(line); }));
     REQUIRE(lines.size() == 1);
     CHECK(lines[0].starts_with("Q8_0 weights stay on the CPU"));
     CHECK((read_in_steps(*backend, {40}).choices == read_in_steps(*backend, {20, 20}).choices));

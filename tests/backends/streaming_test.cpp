@@ -1,4 +1,5 @@
-// The kernel that streams the CPU's panels must give the very bits of the CPU's tiles, so a change to either fails here.
+// The kernel that streams the CPU's panels must give the very bits of the CPU's tiles, so a change to either fails
+// here.
 #include <limits>
 
 #include "backends/cpu/kernels/experts.h"

@@ -79,8 +79,8 @@ void target_matmul(std::span<const Matmul> jobs, Workers& workers) {
     const RowGroup all{.rows = rows};
     for (Task& task : std::span(tasks, next)) {
         if (!offer({&task.weights, &task.gate}, {{&all, 1}, 1, rows}, rows, workers)) continue;
-        workers.for_each(task.panels,
-                         [&](int panel, int thread) HWY_ATTR { run_panel(task, panel, rows, workers.scratch(thread)); });
+        workers.for_each(task.panels, [&](int panel, int thread)
+                                          HWY_ATTR { run_panel(task, panel, rows, workers.scratch(thread)); });
         panels -= std::exchange(task.panels, 0);
     }
     workers.for_each(panels, [&](int index, int thread) HWY_ATTR {

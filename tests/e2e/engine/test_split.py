@@ -22,7 +22,8 @@ KINDS = (r"the experts of .* CPU", r"[2-4] of 5 layers .* CPU")
 def model(tmp_path_factory):
     # Streaming takes room on the device, so it pays only with the experts of several layers on the host.
     layers = ["linear_attention", *["full_attention", "linear_attention"] * 2]
-    shape = {"num_hidden_layers": 5, "layer_types": layers, "num_experts": 32, "max_position_embeddings": 16384}
+    shape = {"num_hidden_layers": 5, "layer_types": layers, "max_position_embeddings": 16384}
+    shape |= {"num_experts": 16, "hidden_size": 128, "moe_intermediate_size": 128}
     return make("qwen35moe", tmp_path_factory.mktemp("split"), **shape)
 
 
