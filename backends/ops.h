@@ -39,8 +39,6 @@ struct OpInfo {
     size_t record_floats = 0;
     size_t page_bytes = 0;
     std::vector<SizeLimit> limits;
-
-    [[nodiscard]] bool uses_buffers() const { return state_floats + record_floats + page_bytes > 0; }
 };
 
 // weight * x / sqrt(mean(x^2) + epsilon)

@@ -1,5 +1,5 @@
 // a * b + c, rounded once. Vulkan lets fma() round twice, so SOFT_FMA does without it, as Boldo and Melquiond do in
-// "Emulation of a FMA and correctly-rounded sums". That is right unless a term is subnormal or the result is not finite.
+// "Emulation of a FMA and correctly-rounded sums". It is right if no term is subnormal and the result is finite.
 #ifdef SOFT_FMA
 
 // The rounded sum, and what it lacks.

@@ -72,7 +72,8 @@ class Setting:
 
 @functools.cache
 def vram_for(model, placement, flags):
-    return placements(model, *flags, env=environment(SERIAL_LAVAPIPE))[placement]
+    found = placements(model, *flags, env=environment(SERIAL_LAVAPIPE))
+    return next(vram for name, vram in found.items() if name.split(";")[0] == placement)  # streaming changes no answer
 
 
 class Split(Setting):
