@@ -1,4 +1,8 @@
 // Reads one row of the CPU's panels, which cpu/panel_layout.h describes. A part is 32 columns of a block.
+#include "backends/gpu/kernels/streamed.h"
+
+LOADABLE(StreamedJob)
+LOADABLE(StreamedTile)
 
 SHARED uint levels[16];
 
@@ -14,9 +18,13 @@ struct PanelPart {
     uint hidden_scale;
 };
 
-FN bool has_flag(StreamedParams p, int flag) { return (p.flags & flag) != 0; }
+FN bool has_flag(StreamedParams p, int flag) {
+    return (p.flags & flag) != 0;
+}
 
-FN uint panel_word(PanelLane lane, int at) { return load_uint(lane.block, (at * lane.rows >> 2) + lane.row); }
+FN uint panel_word(PanelLane lane, int at) {
+    return load_uint(lane.block, (at * lane.rows >> 2) + lane.row);
+}
 
 FN uint panel_half(PanelLane lane, int at) {
     return load_uint(lane.block, (at * lane.rows + 2 * lane.row) >> 2) >> 16 * (lane.row & 1) & 0xFFFFu;
