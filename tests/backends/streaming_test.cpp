@@ -163,6 +163,10 @@ TEST_CASE("without a fused fma, a streamed product still rounds once", "[.gpu]")
     }
     CHECK(bench.agrees_on(matrix_of(WeightType::kF32, kCount, 16, weights), in.rows(), kCount));
     CHECK(bench.left == 0);
+    for (const WeightType type : {WeightType::kQ5_1, WeightType::kQ4_K}) {
+        bench.streamer.set_kernel(type, "streamed_soft");
+        check_dense(bench, info_of(type));
+    }
 }
 
 TEST_CASE("a streamed product leaves to the CPU only what might be subnormal or is not finite", "[.gpu]") {
