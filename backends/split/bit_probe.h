@@ -8,7 +8,7 @@ namespace reprise::split {
 void cover_probe(StreamSizes& sizes, WeightType type);
 
 // Gives the streamer a kernel with which a small random product of the type has the CPU's very bits. False if there is
-// none: no API promises them, and a CPU without fused multiply-add has others.
+// none: Vulkan leaves rounding to the device, and the oldest CPUs do not fuse their multiply-adds.
 bool choose_kernel(Streamer& streamer, WeightType type);
 
 }  // namespace reprise::split

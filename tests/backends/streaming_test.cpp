@@ -37,11 +37,10 @@ private:
 };
 
 // Streams every product, and counts the results that the device gave and those that it left to the CPU.
-class StreamBench final : public cpu::Multiplier {
-public:
+struct StreamBench final : cpu::Multiplier {
     // Chunks are so small that most matrices and inputs take several.
     explicit StreamBench(const std::shared_ptr<gpu::Device>& device = gpu_device(), size_t chunk_bytes = 150'000)
-        : queue_(*device), streamer(device, queue_, {chunk_bytes, size_t{1} << 20, size_t{1} << 20}) {}
+        : queue(*device), streamer(device, queue, {chunk_bytes, size_t{1} << 20, size_t{1} << 20}) {}
 
     [[nodiscard]] bool takes(const cpu::PackedMatrix& /*matrix*/, int /*step_rows*/) const override { return true; }
     void multiply(std::span<cpu::BulkProduct> products, const cpu::Seating& seating, ThreadPool& threads) override {
@@ -79,17 +78,14 @@ public:
         });
     }
 
-private:
-    gpu::SubmitQueue queue_;
-
-public:
+    gpu::SubmitQueue queue;
     split::Streamer streamer;
     cpu::Workers workers{2, {size_t{1} << 20, size_t{16} << 20}};
     int given = 0;
     int left = 0;
 };
 
-// The others round a product before they add it, so nothing is streamed beside them.
+// The others round a product before they add it, as only some devices do.
 bool cpu_fuses() {
     return HWY_ARCH_ARM_A64 || cpu::running_target() <= HWY_AVX2;
 }
@@ -137,8 +133,9 @@ TEST_CASE("streamed products of every type have the CPU's bits, dense and routed
         const WeightTypeInfo* previous = kWeightTypes;
         for (const WeightTypeInfo& info : kWeightTypes) {
             CAPTURE(info.name);
-            REQUIRE(split::choose_kernel(bench.streamer, info.type) == cpu_fuses());
-            if (!cpu_fuses()) continue;
+            const bool passed = split::choose_kernel(bench.streamer, info.type);
+            REQUIRE((passed || !cpu_fuses()));
+            if (!passed) continue;
             check_dense(bench, info);
             check_experts(bench, info, *std::exchange(previous, &info));
         }
@@ -156,7 +153,7 @@ TEST_CASE("without a fused fma, a streamed product still rounds once", "[.gpu]")
     const FloatRows in(random, kCount, 16);
     for (int i = 0; i < kCount; ++i) {
         const float near_one = 1 + 0x1p-23F * static_cast<float>(i % 8 - 4);
-        weights[16 * i] = (i % 2 == 0 ? 1.0F : -1.0F) * (1 + 0x1p-23F * static_cast<float>(i / 16));
+        weights[16 * i] = (i % 2 == 0 ? 1.0F : -1.0F) * (1 + 0x1p-23F * static_cast<float>(i >> 4));
         weights[16 * i + 1] = (i / 8 % 2 == 0 ? 1.0F : -1.0F) * near_one;
         in.rows()[i][0] = 1;
         in.rows()[i][1] = std::ldexp(near_one, std::array{0, -1, -23, -24, -25, -26, 1, 24}[i / 8]);

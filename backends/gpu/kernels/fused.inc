@@ -30,8 +30,6 @@ FN float fused(float a, float b, float c) {
 
 #else
 
-FN float fused(float a, float b, float c) {
-    return fma(a, b, c);
-}
+FN float fused(float a, float b, float c) { return fma(a, b, c); }
 
 #endif

@@ -18,13 +18,9 @@ struct PanelPart {
     uint hidden_scale;
 };
 
-FN bool has_flag(StreamedParams p, int flag) {
-    return (p.flags & flag) != 0;
-}
+FN bool has_flag(StreamedParams p, int flag) { return (p.flags & flag) != 0; }
 
-FN uint panel_word(PanelLane lane, int at) {
-    return load_uint(lane.block, (at * lane.rows >> 2) + lane.row);
-}
+FN uint panel_word(PanelLane lane, int at) { return load_uint(lane.block, (at * lane.rows >> 2) + lane.row); }
 
 FN uint panel_half(PanelLane lane, int at) {
     return load_uint(lane.block, (at * lane.rows + 2 * lane.row) >> 2) >> 16 * (lane.row & 1) & 0xFFFFu;
