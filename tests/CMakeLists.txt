@@ -32,7 +32,7 @@ if(REPRISE_VULKAN)
         VK_LOADER_DEBUG=error)
     foreach(lanes 4 8 16)
         math(EXPR bits "32 * ${lanes}")
-        add_test(NAME vulkan_${lanes} COMMAND test_backends --warn UnmatchedTestSpec "[device],[gpu]~[tensor]")
+        add_test(NAME vulkan_${lanes} COMMAND test_backends --warn UnmatchedTestSpec "[device],[gpu]")
         set_tests_properties(vulkan_${lanes} PROPERTIES ENVIRONMENT "${lavapipe};LP_NATIVE_VECTOR_WIDTH=${bits}"
             FAIL_REGULAR_EXPRESSION "Validation (Error|Warning);ERROR" COST 1) # the longest, so they start first
     endforeach()
@@ -54,7 +54,7 @@ if(REPRISE_EMULATOR)
     # The two emulated GPUs differ only in their matrix units.
     add_test(NAME sm_90_steps COMMAND test_backends --warn UnmatchedTestSpec --rng-seed 1 "[device]")
     add_test(NAME sm_90 COMMAND test_backends --warn UnmatchedTestSpec --rng-seed 2 "[gpu]")
-    add_test(NAME sm_80 COMMAND test_backends --warn UnmatchedTestSpec --rng-seed 3 "[tensor],*matrix units*")
+    add_test(NAME sm_80 COMMAND test_backends --warn UnmatchedTestSpec --rng-seed 3 "[units]")
     set_tests_properties(sm_90_steps sm_90 PROPERTIES ENVIRONMENT TEST_DEVICE=sm_90 COST 1)
     set_tests_properties(sm_80 PROPERTIES ENVIRONMENT TEST_DEVICE=sm_80)
     add_test(NAME sm_90_primitives COMMAND gpu_check emulator 90 "primitives")

@@ -135,7 +135,7 @@ cudaGraphNode_t add_node(cudaGraph_t graph, const Kernel& kernel, Launch launch,
 TensorCores tensor_cores_of(int index) {
     cudaDeviceProp properties{};
     check(cudaGetDeviceProperties(&properties, index), "describe a device");
-    const bool built = std::ranges::count(kernel_table(), std::string_view("warpgroup_matmul_16"), &Kernel::name) > 0;
+    const bool built = std::ranges::count(kernel_table(), std::string_view("warpgroup_matmul_64"), &Kernel::name) > 0;
     return TensorCores(properties.multiProcessorCount, built && properties.major == 9);
 }
 

@@ -1,16 +1,10 @@
 # The tensor-core kernels, listed as in gpu/kernels.cmake.
 set(REPRISE_TENSOR_KERNELS
-    tensor_matmul_16:tensor_matmul.kernel:TOKENS=16:RESIDENT_GROUPS=3
-    tensor_matmul_16_lowbit:tensor_matmul.kernel:TOKENS=16:RESIDENT_GROUPS=3:LOWBIT
-    tensor_matmul_64:tensor_matmul.kernel:TOKENS=64
-    tensor_matmul_64_lowbit:tensor_matmul.kernel:TOKENS=64:LOWBIT
+    narrow_matmul_1:narrow_matmul.kernel:TOKENS=1
+    narrow_matmul_16:narrow_matmul.kernel:TOKENS=16
+    tensor_matmul:tensor_matmul.kernel
+    tensor_matmul_lowbit:tensor_matmul.kernel:LOWBIT
     tensor_finish:tensor_finish.kernel
-    tensor_matmul_floats:tensor_matmul.kernel:TOKENS=64:FLOATS
-    tensor_experts_16:tensor_matmul.kernel:TOKENS=16:EXPERTS
-    tensor_experts_16_lowbit:tensor_matmul.kernel:TOKENS=16:EXPERTS:LOWBIT
-    tensor_experts_64:tensor_matmul.kernel:TOKENS=64:EXPERTS
-    tensor_experts_64_lowbit:tensor_matmul.kernel:TOKENS=64:EXPERTS:LOWBIT
-    tensor_experts_floats:tensor_matmul.kernel:TOKENS=64:FLOATS:EXPERTS
     tensor_attend_64:tensor_attend.kernel:HEAD=64
     tensor_attend_128:tensor_attend.kernel:HEAD=128
     tensor_attend_256:tensor_attend.kernel:HEAD=256
@@ -21,12 +15,10 @@ set(REPRISE_TENSOR_KERNELS
 
 # For compute capability 9.0 alone.
 set(REPRISE_WARPGROUP_KERNELS
-    warpgroup_matmul_16:warpgroup_matmul.kernel:TOKENS=16:RESIDENT_GROUPS=2
-    warpgroup_matmul_16_lowbit:warpgroup_matmul.kernel:TOKENS=16:RESIDENT_GROUPS=2:LOWBIT
     warpgroup_matmul_64:warpgroup_matmul.kernel:TOKENS=64:RESIDENT_GROUPS=2
     warpgroup_matmul_64_lowbit:warpgroup_matmul.kernel:TOKENS=64:RESIDENT_GROUPS=2:LOWBIT
-    warpgroup_matmul_128:warpgroup_matmul.kernel:TOKENS=128
-    warpgroup_matmul_128_lowbit:warpgroup_matmul.kernel:TOKENS=128:LOWBIT
+    warpgroup_matmul_128:warpgroup_matmul.kernel:TOKENS=128:IN_TURN
+    warpgroup_matmul_128_lowbit:warpgroup_matmul.kernel:TOKENS=128:IN_TURN:LOWBIT
     warpgroup_matmul_256:warpgroup_matmul.kernel:TOKENS=256
     warpgroup_matmul_256_lowbit:warpgroup_matmul.kernel:TOKENS=256:LOWBIT
 )

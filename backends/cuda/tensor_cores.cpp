@@ -1,7 +1,8 @@
 #include "backends/cuda/tensor_cores.h"
 
 #include <algorithm>
-#include <ranges>
+#include <bit>
+#include <span>
 
 #include "backends/cuda/kernels/tensor_sizes.h"
 
@@ -10,83 +11,132 @@ namespace {
 
 using namespace gpu;
 
-// With fewer rows, the portable kernels are quicker.
-constexpr int kLeastMatmulBucket = 4;
-constexpr int kLeastExpertsBucket = 32;
-constexpr int kLeastAttendBucket = 64;
-// How many seats the average expert must have for tiles of 16, and of 64.
-constexpr int kLeastNarrowSeats = 4;
-constexpr int kLeastWideSeats = 32;
+constexpr int kNarrowRows = 16;
+constexpr int kLeastWideSeats = 32;  // that the average expert has
 
-std::optional<UnitKernel> experts_kernel(const Routing& routing, bool floats) {
-    const int seats = routing.seats() / routing.experts;
-    if (routing.bucket < kLeastExpertsBucket || seats < kLeastNarrowSeats) return {};
-    if (floats) return {{"tensor_experts_floats", 64}};
-    return seats >= kLeastWideSeats ? UnitKernel{"tensor_experts_64_lowbit", 64}
-                                    : UnitKernel{"tensor_experts_16_lowbit", 16};
+// For one row, a multiprocessor wants ten warps, each with a segment of 16 rows of weights.
+constexpr int kBusyWeightRows = 160;
+// Wide tiles pay at the end of each segment.
+constexpr int kLeastSegmentCols = 512;
+
+// From the job's shape and the device alone, and never from its bucket: this decides the bits. Experts are many, so
+// they need only one.
+int segments_of(const MatmulJob& job, int multiprocessors) {
+    if (job.routing) return 1;
+    const int wanted = std::min(kBusyWeightRows * multiprocessors / job.weight_rows(), job.cols / kLeastSegmentCols);
+    return static_cast<int>(std::bit_floor<unsigned>(std::clamp(wanted, 1, kMostSegments)));
 }
 
-struct Candidate {
-    UnitKernel kernel;
-    int resident;  // workgroups on one multiprocessor
+struct WideKernel {
+    std::string_view name;
+    int tile_rows;
+    int resident;      // workgroups on one multiprocessor
+    double step_time;  // for 128 columns, in microseconds, as on an H100
+    bool takes_turns;  // a workgroup can take several segments
+    int least_bucket;
 };
 
-Candidate warp_kernel(int bucket, bool floats) {
-    if (floats) return {{"tensor_matmul_floats", 64}, 2};
-    return bucket <= 32 ? Candidate{{"tensor_matmul_16_lowbit", 16}, 3} : Candidate{{"tensor_matmul_64_lowbit", 64}, 2};
+constexpr WideKernel kWarpKernels[] = {{"tensor_matmul_lowbit", 64, 2, 1.5, true, 1}};
+constexpr WideKernel kWarpgroupKernels[] = {{"warpgroup_matmul_64_lowbit", 64, 2, 1.2, false, 1},
+                                            {"warpgroup_matmul_128_lowbit", 128, 1, 1, true, 1},
+                                            {"warpgroup_matmul_256_lowbit", 256, 1, 1.8, false, 256}};
+
+struct WideChoice {
+    const WideKernel* kernel;
+    int splits;
+};
+
+int blocks_of(const MatmulJob& job, const Product& product) {
+    return groups_for(job.info(product.weights, 0, 0).rows, product.gate ? kBlockRows / 2 : kBlockRows);
 }
 
-Candidate warpgroup_kernel(int bucket) {
-    if (bucket <= 16) return {{"warpgroup_matmul_16_lowbit", 16, true}, 2};
-    if (bucket <= 64) return {{"warpgroup_matmul_64_lowbit", 64, true}, 2};
-    if (bucket <= 128) return {{"warpgroup_matmul_128_lowbit", 128, true}, 1};
-    return {{"warpgroup_matmul_256_lowbit", 256, true}, 1};
-}
-
-// Splitting the columns keeps more multiprocessors busy, but the parts go through memory. Costs are in steps of 128
-// columns, which take about a microsecond.
-int best_splits(int groups, int resident_groups, int cols, int tile_rows) {
-    constexpr double kStartSteps = 3;
-    constexpr double kFinishSteps = 2;
-    constexpr double kSumsPerStep = 4e5;
-    const int steps = groups_for(cols, 128);
-    const auto cost = [&](int splits) {
-        const double sums = 1.0 * splits * groups * kUnitWeightRows * tile_rows;
-        return groups_for(groups * splits, resident_groups) * (groups_for(steps, splits) + kStartSteps) +
-               (splits > 1 ? kFinishSteps + sums / kSumsPerStep : 0);
+// Splitting the columns keeps more multiprocessors busy, but the parts go through memory. No bit depends on the choice.
+WideChoice quickest(const MatmulJob& job, std::span<const WideKernel> kernels, int segments, int multiprocessors) {
+    constexpr double kStartTime = 3;
+    constexpr double kTurnSteps = 0.3;
+    constexpr double kFinishTime = 2;
+    constexpr double kSumsInTime = 4e5;
+    int blocks = 0;
+    for (const Product& product : job.products) blocks += blocks_of(job, product);
+    const auto time_of = [&](const WideChoice& choice) {
+        const auto [kernel, splits] = choice;
+        const int groups = blocks * job.tiles(kernel->tile_rows) * splits;
+        const double steps = (1.0 * groups_for(job.cols, kStepCols) + kTurnSteps * (segments - splits)) / splits;
+        const double sums = 1.0 * splits * job.weight_rows() * job.bucket;
+        return groups_for(groups, kernel->resident * multiprocessors) * (steps * kernel->step_time + kStartTime) +
+               (splits > 1 ? kFinishTime + sums / kSumsInTime : 0);
     };
-    return std::ranges::min(std::views::iota(1, std::min(steps, kMostSplits) + 1), {}, cost);
+    std::vector<WideChoice> choices;
+    for (const WideKernel& kernel : kernels) {
+        for (const int splits : {1, std::min(2, segments), segments}) {
+            const bool fits = splits == 1 || sizeof(float) * splits * job.weight_rows() * job.bucket <= job.parts_bytes;
+            if (fits && job.bucket >= kernel.least_bucket && (kernel.takes_turns || splits == segments)) {
+                choices.push_back({&kernel, splits});
+            }
+        }
+    }
+    return std::ranges::min(choices, {}, time_of);
 }
 
 }  // namespace
 
-std::optional<UnitKernel> TensorCores::kernel_for(const MatmulJob& job, const Product& product) const {
-    const bool floats = product.weights.holds_floats();
-    if (job.cols % 32 != 0 || (product.gate && product.gate->holds_floats() != floats)) return {};
-    std::optional<UnitKernel> kernel = job.routing ? experts_kernel(*job.routing, floats) : dense_kernel(job, product);
-    if (kernel) kernel->name = lowbit_if(product.is_lowbit(), kernel->name);
-    return kernel;
+int TensorCores::routed_tile_rows(const MatmulJob& job) const {
+    return job.routing && job.routing->seats() >= kLeastWideSeats * job.routing->experts && !job.is_alone()
+               ? kWarpKernels[0].tile_rows
+               : kNarrowRows;
 }
 
-std::optional<UnitKernel> TensorCores::dense_kernel(const MatmulJob& job, const Product& product) const {
-    if (job.bucket < kLeastMatmulBucket) return {};
-    const bool floats = product.weights.holds_floats();
-    auto [kernel, resident] =
-        warpgroups_ && job.cols % 128 == 0 ? warpgroup_kernel(job.bucket) : warp_kernel(job.bucket, floats);
-    kernel.splits = best_splits(unit_bands(job, product) * job.tiles(kernel.tile_rows), resident * multiprocessors_,
-                                job.cols, kernel.tile_rows);
-    return kernel;
+void TensorCores::matmul(const MatmulJob& job, std::vector<Launch>& launches) const {
+    const int segments = segments_of(job, multiprocessors_);
+    if ((job.routing ? routed_tile_rows(job) : job.bucket) > kNarrowRows) return add_wide(job, segments, launches);
+    ProductKernel kernel{"narrow_matmul_1", job.in, job.norm, kNarrowRows, kBlockRows};
+    kernel.depth = segments;
+    if (!job.is_alone() || job.cols > kMaxFusedCols) {
+        const RoundParams rounded = round_rows(job, kByEights, launches);
+        kernel.name = "narrow_matmul_16";
+        kernel.source = rounded.target;
+        kernel.norm = rounded.factors;
+    }
+    add_products(job, kernel, kernel, launches);
 }
 
-bool TensorCores::attend(const AttendParams& params, int bucket, std::vector<Launch>& launches) const {
-    const char* kernel = nullptr;
-    if (params.head_size == 64) kernel = params.q8 != 0 ? "tensor_attend_q8_64" : "tensor_attend_64";
-    if (params.head_size == 128) kernel = params.q8 != 0 ? "tensor_attend_q8_128" : "tensor_attend_128";
-    if (params.head_size == 256) kernel = params.q8 != 0 ? "tensor_attend_q8_256" : "tensor_attend_256";
-    if (kernel == nullptr || bucket < kLeastAttendBucket || params.heads / params.kv_heads > kTensorQueries)
-        return false;
-    launches.emplace_back(kernel, Grid{bucket, params.kv_heads}, params);
-    return true;
+void TensorCores::add_wide(const MatmulJob& job, int segments, std::vector<Launch>& launches) const {
+    const bool tiled = warpgroups_ && !job.routing && job.cols % kStepCols == 0;
+    const auto [kernel, splits] = quickest(job, tiled ? std::span<const WideKernel>(kWarpgroupKernels) : kWarpKernels,
+                                           segments, multiprocessors_);
+    const RoundParams rounded = round_rows(job, tiled ? kernel->tile_rows : kInGroups, launches);
+    WideMatmulParams params{.pass = job.tile_source(),
+                            .source = rounded.target,
+                            .factors = rounded.factors,
+                            .parts = job.parts,
+                            .cols = job.cols,
+                            .splits = splits,
+                            .turns = segments / splits,
+                            .half_turns = std::max(segments / 2, 2)};
+    for (int i = 0; i <= segments; ++i) params.first_steps[i] = groups_for(job.cols, kStepCols) * i / segments;
+
+    std::vector<Launch> finishes;
+    for (const Product& product : job.products) {
+        const DeviceMatrix gate = product.gate.value_or(DeviceMatrix{});
+        params.product = job.info(product.weights, product.out, job.flags(product));
+        params.gate = gate.address;
+        params.gate_format = gate.format;
+        const Grid grid{job.tiles(kernel->tile_rows), blocks_of(job, product), splits};
+        Launch& launch = launches.emplace_back(lowbit_if(product.is_lowbit(), kernel->name), grid, params);
+        launch.overlaps = &product != job.products.data();
+        launch.bytes = job.bytes_read(product.weights) + job.bytes_read(gate);
+        if (splits == 1) continue;
+        finishes.emplace_back("tensor_finish", Grid{job.bucket, groups_for(params.product.rows, 256)}, params)
+            .overlaps = launch.overlaps;
+        params.parts += sizeof(float) * splits * job.bucket * (product.weights.rows + gate.rows);
+    }
+    launches.insert(launches.end(), finishes.begin(), finishes.end());
+}
+
+std::string_view TensorCores::attention_kernel(const AttentionShape& shape) const {
+    constexpr std::string_view kNames[2][3] = {{"tensor_attend_64", "tensor_attend_128", "tensor_attend_256"},
+                                               {"tensor_attend_q8_64", "tensor_attend_q8_128", "tensor_attend_q8_256"}};
+    return kNames[shape.kv_type == KvType::kQ8][shape.head_size / 128];
 }
 
 }  // namespace reprise::cuda

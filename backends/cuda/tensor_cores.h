@@ -4,20 +4,19 @@
 
 namespace reprise::cuda {
 
-// Matmuls and attention of many rows on NVIDIA's tensor cores, with f16 operands and f32 sums.
+// NVIDIA's tensor cores. kernels/tensor_sizes.h gives the order of a product's sums.
 class TensorCores final : public gpu::MatrixUnits {
 public:
     // `warpgroups` are Hopper's.
     explicit TensorCores(int multiprocessors = 128, bool warpgroups = false)
         : multiprocessors_(multiprocessors), warpgroups_(warpgroups) {}
 
-    [[nodiscard]] std::optional<gpu::UnitKernel> kernel_for(const gpu::MatmulJob& job,
-                                                            const gpu::Product& product) const override;
-    bool attend(const gpu::AttendParams& params, int bucket, std::vector<gpu::Launch>& launches) const override;
+    void matmul(const gpu::MatmulJob& job, std::vector<gpu::Launch>& launches) const override;
+    [[nodiscard]] int routed_tile_rows(const gpu::MatmulJob& job) const override;
+    [[nodiscard]] std::string_view attention_kernel(const AttentionShape& shape) const override;
 
 private:
-    [[nodiscard]] std::optional<gpu::UnitKernel> dense_kernel(const gpu::MatmulJob& job,
-                                                              const gpu::Product& product) const;
+    void add_wide(const gpu::MatmulJob& job, int segments, std::vector<gpu::Launch>& launches) const;
 
     int multiprocessors_;
     bool warpgroups_;

@@ -9,7 +9,7 @@
 namespace reprise {
 
 struct GpuOptions {
-    bool exact = false;  // leave out the matrix units, so that results do not depend on the batch
+    bool exact = false;  // leave out the matrix units
     int threads = 1;     // that repack the weights
 };
 

@@ -11,7 +11,7 @@ namespace reprise::gpu {
 namespace {
 
 // Raise this with any change to the bits or the layout of states, records or pages: they are saved to disk.
-constexpr int kArithmeticVersion = 1;
+constexpr int kArithmeticVersion = 2;
 
 constexpr size_t kFirstInputBytes = size_t{1} << 20;
 // For the inputs to grow into, and for the driver's recordings and kernels.

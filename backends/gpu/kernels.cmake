@@ -33,6 +33,7 @@ set(REPRISE_GPU_KERNELS
     remember:remember.kernel
     rope:rope.kernel
     rope_q8:rope.kernel:Q8
+    round_rows:round_rows.kernel
     shift:shift.kernel
     streamed:streamed.kernel
     streamed_soft:streamed.kernel:SOFT_FMA

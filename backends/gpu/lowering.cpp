@@ -9,6 +9,8 @@ namespace {
 
 static_assert(kPagePositions == kPageTokens);
 
+constexpr int kMostMergeGroups = 64;  // for each head; they loop over any more rows
+
 int bytes_before(PageSlice slice) {
     return static_cast<int>(slice.offset);
 }
@@ -104,7 +106,8 @@ void Lowering::rotate(const AttentionShape& shape, const StoreKvOp* store, const
                       .target = model_.workspace.scratch(),
                       .head_size = shape.head_size,
                       .pairs = static_cast<int>(shape.rope_frequencies.size()),
-                      .neighbours = shape.rope_pairs == RopePairs::kNeighbours};
+                      .neighbours = shape.rope_pairs == RopePairs::kNeighbours,
+                      .for_matrix_units = model_.attention.uses_matrix_units()};
     const auto set_norm = [&](const std::optional<RmsNorm>& norm, Address& weight, float& epsilon) {
         weight = norm ? model_.weights[norm->weight] : 0;
         epsilon = norm ? norm->epsilon : 1;
@@ -145,20 +148,17 @@ void Lowering::add(const AttendOp& op) {
                         .queries = model_.workspace.scratch(),
                         .gates = q8 ? 0 : gates,
                         .target = value(op.out),
+                        .parts = model_.workspace.attention_parts(),
                         .heads = shape.heads,
                         .kv_heads = shape.kv_heads,
                         .head_size = shape.head_size,
                         .first_position = op.first_position,
-                        .slice_bytes = bytes_before(op.slice),
-                        .q8 = q8};
-    if (model_.matrix_units == nullptr || !model_.matrix_units->attend(params, bucket_, launches_)) {
-        const bool split = bucket_ <= kMaxSplitRows;
-        if (split) params.parts = model_.workspace.attention_parts();
-        Grid grid{shape.kv_heads * groups_for(shape.heads / shape.kv_heads, kAttendHeads), bucket_};
-        if (split) grid.z = std::min(groups_for(model_.device.busy_groups, grid.x * grid.y), kAttendParts);
-        launches_.emplace_back(q8 ? "attend_q8" : "attend", grid, params);
-        if (split) launches_.emplace_back("attend_merge", Grid{shape.heads, bucket_}, params);
-    }
+                        .slice_bytes = bytes_before(op.slice)};
+    const std::string_view portable = q8 ? "attend_q8" : "attend";
+    launches_.emplace_back(
+        model_.attention.uses_matrix_units() ? model_.matrix_units->attention_kernel(shape) : portable,
+        model_.attention.grid(shape, bucket_), params);
+    launches_.emplace_back("attend_merge", Grid{shape.heads, std::min(bucket_, kMostMergeGroups)}, params);
     if (!q8) return;
     params.gates = gates;
     launches_.emplace_back("attend_finish", Grid{bucket_, groups_for(shape.heads, 128 / model_.device.lanes)}, params);

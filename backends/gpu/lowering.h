@@ -3,6 +3,7 @@
 #include <span>
 #include <vector>
 
+#include "backends/gpu/attention_plan.h"
 #include "backends/gpu/lower_matmul.h"
 #include "backends/gpu/weights.h"
 #include "backends/gpu/workspace.h"
@@ -17,6 +18,7 @@ struct LoadedProgram {
     const MatrixUnits* matrix_units;  // null if only the portable kernels are used
     const DeviceInfo& device;
     StepLimits limits;
+    AttentionPlanner attention{program, device, matrix_units != nullptr, limits.attention_parts()};
 };
 
 // Where the host keeps the rows of a value.

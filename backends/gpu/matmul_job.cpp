@@ -6,6 +6,12 @@
 
 namespace reprise::gpu {
 
+int MatmulJob::weight_rows() const {
+    int rows = 0;
+    for (const Product& product : products) rows += product.weights.rows * (product.gate ? 2 : 1);
+    return rows;
+}
+
 int MatmulJob::flags(const Product& product) const {
     const int flags = accumulate ? kAccumulates : 0;
     switch (product.activation) {

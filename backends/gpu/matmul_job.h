@@ -27,6 +27,16 @@ constexpr int stride_of(int width) {
     return (width + 3) / 4 * 4;
 }
 
+// Matrix units read whole tiles of rounded rows, and from 32 rows on a tile may have 128.
+constexpr size_t halves_bytes(int rows, int cols) {
+    return size_t{2} * (rows < 32 ? rows : groups_for(rows, 128) * 128) * groups_for(cols, kPaddedCols) * kPaddedCols;
+}
+
+// What rows take once they are rounded for any kernel, with their factors.
+constexpr size_t rounded_bytes(int rows, int cols) {
+    return halves_bytes(rows, cols) + size_t{256} * groups_for(rows, 64);
+}
+
 // activation(weights * x), times silu(gate * x) if there is a gate. The two may differ in format.
 struct Product {
     DeviceMatrix weights;
@@ -34,6 +44,7 @@ struct Product {
     Address out = 0;  // f32 [row][stride_of(rows of weights)]
     Activation activation = Activation::kNone;
 
+    [[nodiscard]] bool holds_floats() const { return weights.holds_floats() && (!gate || gate->holds_floats()); }
     [[nodiscard]] bool is_lowbit() const { return weights.is_lowbit() || (gate && gate->is_lowbit()); }
 };
 
@@ -66,10 +77,10 @@ struct MatmulJob {
     size_t parts_bytes = 0;
     std::optional<Routing> routing;
 
-    // Matrix units read whole tiles.
-    [[nodiscard]] size_t scratch_bytes() const {
-        return size_t{2} * (bucket == 1 ? 1 : groups_for(bucket, 64) * 64) * cols;
-    }
+    // Whether each row is multiplied by itself.
+    [[nodiscard]] bool is_alone() const { return (routing ? routing->bucket : bucket) == 1; }
+
+    [[nodiscard]] size_t scratch_bytes() const { return rounded_bytes(bucket, cols); }
 
     // The most tiles of this many rows that there can be.
     [[nodiscard]] int tiles(int tile_rows) const {
@@ -82,9 +93,12 @@ struct MatmulJob {
 
     // As kernels are told of a matrix.
     [[nodiscard]] ProductInfo info(const DeviceMatrix& matrix, Address out, int flags) const {
-        return {matrix.address, out, matrix.rows / (routing ? routing->experts : 1), matrix.format | flags};
+        return {matrix.address, out, matrix.rows / (routing ? routing->experts : 1),
+                matrix.format | flags | (routing ? kRouted : 0)};
     }
 
+    // Of all its matrices and their gates.
+    [[nodiscard]] int weight_rows() const;
     // The flags that say what becomes of a product.
     [[nodiscard]] int flags(const Product& product) const;
     // How much of a matrix is read, if experts are chosen at random.

@@ -1,46 +1,34 @@
 #include "backends/gpu/matrix_units.h"
 
+#include <algorithm>
+
 namespace reprise::gpu {
 
-int unit_bands(const MatmulJob& job, const Product& product) {
-    return groups_for(job.info(product.weights, 0, 0).rows, product.gate ? kUnitWeightRows / 2 : kUnitWeightRows);
+// A matrix and its gate may be of two quantised formats, but not of any other two.
+bool MatrixUnits::takes(const MatmulJob& job) {
+    return job.cols % 32 == 0 && std::ranges::all_of(job.products, [](const Product& product) {
+               const DeviceMatrix& gate = product.gate ? *product.gate : product.weights;
+               return gate.format == product.weights.format ||
+                      (!gate.holds_floats() && !product.weights.holds_floats());
+           });
 }
 
-bool MatrixUnits::matmul(const MatmulJob& job, std::vector<Launch>& launches) const {
-    std::vector<Launch> own;
-    std::vector<Launch> finishes;
-    size_t used = 0;
-    for (const Product& product : job.products) {
-        const std::optional<UnitKernel> kernel = kernel_for(job, product);
-        if (!kernel) return false;
-        if (own.empty()) {
-            own.emplace_back("norm", Grid{job.bucket},
-                             NormParams{job.pass, job.in, job.norm, job.scratch, job.epsilon, job.cols, job.cols,
-                                        kernel->tiled_input ? kernel->tile_rows : 1});
-        }
-        const DeviceMatrix gate = product.gate.value_or(DeviceMatrix{});
-        const size_t split_bytes = sizeof(float) * job.bucket * (product.weights.rows + gate.rows);
-        const UnitMatmulParams params{
-            .pass = job.tile_source(),
-            .source = job.scratch,
-            .gate = gate.address,
-            .parts = job.parts + used,
-            .product = job.info(product.weights, product.out, job.flags(product)),
-            .gate_format = gate.format,
-            .cols = job.cols,
-            .splits = static_cast<int>(std::clamp<size_t>((job.parts_bytes - used) / split_bytes, 1, kernel->splits))};
-        const Grid grid{job.tiles(kernel->tile_rows), unit_bands(job, product), params.splits};
-        Launch& launch = own.emplace_back(kernel->name, grid, params);
-        launch.overlaps = &product != job.products.data();
-        launch.bytes = job.bytes_read(product.weights) + job.bytes_read(gate);
-        if (params.splits == 1) continue;
-        used += params.splits * split_bytes;
-        finishes.emplace_back("tensor_finish", Grid{job.bucket, groups_for(params.product.rows, 256)}, params);
-        finishes.back().overlaps = finishes.size() > 1;
-    }
-    launches.insert(launches.end(), own.begin(), own.end());
-    launches.insert(launches.end(), finishes.begin(), finishes.end());
-    return true;
+bool MatrixUnits::takes(const AttentionShape& shape) {
+    return (shape.head_size == 64 || shape.head_size == 128 || shape.head_size == 256) &&
+           shape.heads / shape.kv_heads <= kTileQueries;
+}
+
+RoundParams round_rows(const MatmulJob& job, int order, std::vector<Launch>& launches) {
+    const RoundParams params{.pass = job.pass,
+                             .source = job.in,
+                             .norm = job.norm,
+                             .target = job.scratch,
+                             .factors = job.scratch + halves_bytes(job.bucket, job.cols),
+                             .epsilon = job.epsilon,
+                             .cols = job.cols,
+                             .order = order};
+    launches.emplace_back("round_rows", Grid{job.bucket}, params);
+    return params;
 }
 
 }  // namespace reprise::gpu

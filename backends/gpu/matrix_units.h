@@ -1,37 +1,30 @@
 #pragma once
 
-#include <optional>
 #include <string_view>
 #include <vector>
 
-#include "backends/gpu/matmul_job.h"
+#include "backends/gpu/product_launches.h"
 
 namespace reprise::gpu {
 
-// A kernel that takes UnitMatmulParams.
-struct UnitKernel {
-    std::string_view name;
-    int tile_rows;
-    bool tiled_input = false;  // see the norm kernel; the same for all of a job's products
-    int splits = 1;            // into how many parts it would cut the columns, for tensor_finish to add up
-};
-
-// A device's own kernels for many rows. They round differently from the shared ones, so --exact leaves them out.
+// A device's own kernels, with f16 operands and f32 sums. They serve steps of every size, and a row's bits do not
+// depend on its step. They round differently from the portable kernels, which --exact uses in their place.
 class MatrixUnits {
 public:
     virtual ~MatrixUnits() = default;
 
-    // None declines the whole job.
-    [[nodiscard]] virtual std::optional<UnitKernel> kernel_for(const MatmulJob& job, const Product& product) const = 0;
+    // These two ask only about shapes and formats, so the answer is the same in every step.
+    [[nodiscard]] static bool takes(const MatmulJob& job);
+    [[nodiscard]] static bool takes(const AttentionShape& shape);
 
-    // Each of these appends launches and returns true, or declines the job.
-    bool matmul(const MatmulJob& job, std::vector<Launch>& launches) const;
-    virtual bool attend(const AttendParams& /*params*/, int /*bucket*/, std::vector<Launch>& /*launches*/) const {
-        return false;
-    }
+    virtual void matmul(const MatmulJob& job, std::vector<Launch>& launches) const = 0;
+    // How many seats a routed job wants in a tile.
+    [[nodiscard]] virtual int routed_tile_rows(const MatmulJob& job) const = 0;
+    // A kernel that ends in kernels/attend_spans.inc.
+    [[nodiscard]] virtual std::string_view attention_kernel(const AttentionShape& shape) const = 0;
 };
 
-// How many workgroups share the rows of a product's weights.
-int unit_bands(const MatmulJob& job, const Product& product);
+// Appends the launch of round_rows, and returns what it was given.
+RoundParams round_rows(const MatmulJob& job, int order, std::vector<Launch>& launches);
 
 }  // namespace reprise::gpu

@@ -97,9 +97,14 @@ void StepTables::add_pass(const PassPlan& pass, StepInputs& inputs) {
     std::vector<RowInfo> rows;
     rows.reserve(pass.rows.size());
     for (const Row& row : pass.rows) rows.emplace_back(trunk_rows_[row.trunk_row]).sequence = row.sequence;
+    const AttentionPlan attention = model_.attention.plan(rows);
     passes_[kTrunkPass + pass.depth] = {.rows = inputs.put(rows),
                                         .sequences = inputs.put(describe_sequences(pass, inputs)),
                                         .failures = not_finite_->address,
+                                        .spans = inputs.put(attention.spans),
+                                        .merges = inputs.put(attention.merges),
+                                        .span_count = count(attention.spans),
+                                        .merge_count = count(attention.merges),
                                         .row_count = pass.size(),
                                         .sequence_count = count(pass.sequences)};
     add_logits(pass, inputs);

@@ -29,21 +29,23 @@ std::vector<size_t> Workspace::sizes_for(const Program& program, StepLimits limi
     std::vector<size_t> sizes(kFirstValue);
     const auto cover = [&](Area area, size_t bytes) { sizes[area] = std::max(sizes[area], bytes); };
     const Matrix& head = program.matrices[program.head];
-    cover(kScratch, limits.rows * row_bytes(std::ranges::max(program.value_widths)));
+    const int widest = std::ranges::max(program.value_widths);
+    cover(kScratch, std::max(limits.rows * row_bytes(widest), rounded_bytes(limits.rows, widest)));
     cover(kHeadInput, limits.tile_rows * row_bytes(head.cols));
     cover(kLogits, limits.tile_rows * row_bytes(head.rows));
     cover(kSampled, sizeof(Token) * 2 * limits.samples());
     cover(kMatmulParts, limits.rows * kPartsBytesPerRow);
     const auto cover_op = [&]<class Kind>(const Kind& op) {
         if constexpr (std::is_same_v<Kind, AttendOp>) {
-            cover(kAttentionParts, row_bytes(op.shape.head_size + 4) * kMaxSplitRows * op.shape.heads * kAttendParts);
+            cover(kAttentionParts, row_bytes(op.shape.head_size + 4) * op.shape.heads * limits.attention_parts());
         } else if constexpr (std::is_same_v<Kind, ExpertsOp>) {
             const size_t seats = static_cast<size_t>(limits.rows) * op.used;
             cover(kSeatPass, sizeof(Pass));
             cover(kChoices, seats * sizeof(Choice));
             cover(kSources, seats * sizeof(int));
             for (const Area area : {kUpTiles, kDownTiles}) cover(area, seats * sizeof(RowTile));
-            for (const Area area : {kScratch, kInner}) cover(area, seats * row_bytes(program.matrices[op.down].cols));
+            cover(kInner, seats * row_bytes(program.matrices[op.down].cols));
+            cover(kScratch, rounded_bytes(limits.rows * op.used, program.matrices[op.down].cols));
             cover(kResults, seats * row_bytes(program.value_widths[op.out]));
         } else {
             static_assert(kNeedsNoMoreScratch<Kind>, "say here what scratch this op takes");
@@ -55,9 +57,9 @@ std::vector<size_t> Workspace::sizes_for(const Program& program, StepLimits limi
 }
 
 StepLimits::StepLimits(const DeviceInfo& device, int least_rows) {
-    const bool discrete = device.type == DeviceType::kDiscrete;
-    const bool large = discrete && device.free_memory >= kLargeDevice;
-    rows = std::max(least_rows, large ? 2048 : discrete ? 512 : 256);
+    const bool software = device.type == DeviceType::kSoftware;
+    const bool large = !software && device.free_memory >= kLargeDevice;
+    rows = std::max(least_rows, large ? 2048 : software ? 256 : 512);
     tile_rows = large ? 128 : 32;
 }
 

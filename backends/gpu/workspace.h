@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <vector>
 
@@ -7,9 +8,6 @@
 #include "backends/program.h"
 
 namespace reprise::gpu {
-
-// Up to this many rows, attention spreads each row's context over workgroups.
-inline constexpr int kMaxSplitRows = 32;
 
 // How much one step may hold on a device.
 struct StepLimits {
@@ -20,6 +18,8 @@ struct StepLimits {
 
     // Each row may be drafted, and may be an output.
     [[nodiscard]] int samples() const { return 2 * rows; }
+    // Sums of part of one row's context, for all heads.
+    [[nodiscard]] int attention_parts() const { return std::max(2048, 2 * rows); }
 };
 
 // What every ExpertsOp works in, with the names of kernels/experts.h.

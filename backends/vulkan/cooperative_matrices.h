@@ -5,17 +5,19 @@
 
 namespace reprise::vulkan {
 
-// Matmuls of many rows on VK_KHR_cooperative_matrix. Attention stays with the portable kernels.
+// VK_KHR_cooperative_matrix. A product's sum is one chain along all its columns, in every kernel.
 class CooperativeMatrices final : public gpu::MatrixUnits {
 public:
-    // Whether the kernel can share its tiles out among waves of this size. Tiles of 8 are lavapipe's, which offers them
-    // at 16 lanes too but then crashes.
+    // Whether the kernels can share their matrices out among waves of this size. 8 x 16 x 16 is Intel's. 8 x 8 x 8 is
+    // lavapipe's, which offers it at 16 lanes too but then crashes.
     static bool suits(MatrixShape shape, int lanes) {
-        return shape == MatrixShape{8, 8, 8} ? lanes == 8 : shape == MatrixShape{16, 16, 16} && lanes >= 16;
+        if (shape == MatrixShape{8, 8, 8}) return lanes == 8;
+        return (shape == MatrixShape{16, 16, 16} || shape == MatrixShape{8, 16, 16}) && lanes >= 16;
     }
 
-    [[nodiscard]] std::optional<gpu::UnitKernel> kernel_for(const gpu::MatmulJob& job,
-                                                            const gpu::Product& product) const override;
+    void matmul(const gpu::MatmulJob& job, std::vector<gpu::Launch>& launches) const override;
+    [[nodiscard]] int routed_tile_rows(const gpu::MatmulJob& job) const override;
+    [[nodiscard]] std::string_view attention_kernel(const AttentionShape& shape) const override;
 };
 
 }  // namespace reprise::vulkan

@@ -37,9 +37,9 @@ VkPipeline Pipelines::compile(std::vector<uint32_t> words) const {
         .sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, .codeSize = 4 * words.size(), .pCode = words.data()};
     VkShaderModule module = VK_NULL_HANDLE;
     check(vk_.CreateShaderModule(device_, &code, nullptr, &module), "load a kernel");
-    const std::array<int, 3> values{adapter_.info.lanes, adapter_.matrix_shape.m,
-                                    adapter_.info.type == gpu::DeviceType::kSoftware};
-    const std::array<VkSpecializationMapEntry, 3> entries{{{0, 0, 4}, {1, 4, 4}, {2, 8, 4}}};
+    const auto [m, n, k] = adapter_.matrix_shape;
+    const std::array<int, 5> values{adapter_.info.lanes, m, adapter_.info.type == gpu::DeviceType::kSoftware, n, k};
+    const std::array<VkSpecializationMapEntry, 5> entries{{{0, 0, 4}, {1, 4, 4}, {2, 8, 4}, {3, 12, 4}, {4, 16, 4}}};
     const VkSpecializationInfo constants{entries.size(), entries.data(), sizeof values, values.data()};
     VkPipelineShaderStageRequiredSubgroupSizeCreateInfo lanes{
         VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO, nullptr,

@@ -35,9 +35,21 @@ if(NOT REPRISE_VULKAN)
 endif()
 set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/absent.cpp PROPERTIES COMPILE_DEFINITIONS REPRISE_VULKAN)
 
-reprise_embed_shaders(reprise_backends embedded_shaders backends/gpu ${REPRISE_GPU_KERNELS}
-    backends/vulkan cooperative_matmul:cooperative_matmul.comp cooperative_experts:cooperative_matmul.comp:EXPERTS
-    cooperative_matmul_lowbit:cooperative_matmul.comp:LOWBIT
-    cooperative_experts_lowbit:cooperative_matmul.comp:EXPERTS:LOWBIT)
+# The kernels for cooperative matrices. cooperative_matrices.cpp knows their sizes too.
+set(cooperative
+    cooperative_matmul_1:cooperative_matmul.comp:TOKENS=1:WEIGHT_ROWS=16
+    cooperative_matmul_1_lowbit:cooperative_matmul.comp:TOKENS=1:WEIGHT_ROWS=16:LOWBIT
+    cooperative_matmul_16:cooperative_matmul.comp:TOKENS=16:WEIGHT_ROWS=32
+    cooperative_matmul_16_lowbit:cooperative_matmul.comp:TOKENS=16:WEIGHT_ROWS=32:LOWBIT
+    cooperative_matmul_64:cooperative_matmul.comp:TOKENS=64:WEIGHT_ROWS=128
+    cooperative_matmul_64_lowbit:cooperative_matmul.comp:TOKENS=64:WEIGHT_ROWS=128:LOWBIT
+    cooperative_attend_64:cooperative_attend.comp:HEAD=64
+    cooperative_attend_128:cooperative_attend.comp:HEAD=128
+    cooperative_attend_256:cooperative_attend.comp:HEAD=256
+    cooperative_attend_q8_64:cooperative_attend.comp:HEAD=64:Q8
+    cooperative_attend_q8_128:cooperative_attend.comp:HEAD=128:Q8
+    cooperative_attend_q8_256:cooperative_attend.comp:HEAD=256:Q8
+)
+reprise_embed_shaders(reprise_backends embedded_shaders backends/gpu ${REPRISE_GPU_KERNELS} backends/vulkan ${cooperative})
 target_include_directories(reprise_backends SYSTEM PRIVATE ${VULKAN_HEADERS})
 target_link_libraries(reprise_backends PRIVATE ${CMAKE_DL_LIBS})

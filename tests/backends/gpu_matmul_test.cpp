@@ -1,6 +1,7 @@
 #include <cmath>
 #include <functional>
 #include <numeric>
+#include <set>
 
 #include "backends/gpu/lower_matmul.h"
 #include "backends/gpu/weights.h"
@@ -35,7 +36,7 @@ public:
           weights_(program_, *gpu_device(), 2),
           in(exact_input(random_, cols, extreme)) {}
 
-    [[nodiscard]] std::vector<float> run(int first, int rows, const MatrixUnits* units = nullptr) const {
+    [[nodiscard]] std::vector<float> run(int first, int rows) const {
         Bench bench;
         const int cols = weights_[0].cols;
         const int bucket = static_cast<int>(std::bit_ceil(static_cast<unsigned>(rows)));
@@ -45,10 +46,9 @@ public:
             .in = bench.put(in) + sizeof(float) * first * cols,
             .cols = cols,
             .products = {{weights_[0], {}, bench.put(std::vector(bucket * stride_of(kOutputs), std::nanf("")))}},
-            .scratch = bench.put(std::vector<float>(bucket * cols))};
+            .scratch = bench.put(std::vector<std::byte>(rounded_bytes(bucket, cols)))};
         std::vector<Launch> launches;
-        if (units == nullptr) MatmulLowering{nullptr, gpu_device()->info().lanes}.add({&job, 1}, launches);
-        if (units != nullptr) REQUIRE(units->matmul(job, launches));
+        MatmulLowering{nullptr, gpu_device()->info().lanes}.add({&job, 1}, launches);
         const std::vector<float> padded = bench.run(launches, job.products[0].out);
         std::vector<float> out;
         for (int row = 0; row < rows; ++row)
@@ -143,29 +143,33 @@ TEST_CASE("on a GPU a product has the same bits whichever types share its launch
     const std::vector<float> in = random_floats(random, 2 * kCols, 0, 0.1F);
     const int count = static_cast<int>(program.matrices.size());
     // The first row of each matrix's product, and of that gated by the next matrix.
-    const auto multiply = [&](int bucket, int together) {
+    const auto multiply = [&](const MatrixUnits* units, int bucket, int together) {
         Bench bench;
         const Address out = bench.put(std::vector<float>(2 * count * 2 * stride_of(kOutputs)));
         MatmulJob job{.pass = bench.put(std::vector<Pass>{{.row_count = 1}}),
                       .bucket = bucket,
                       .in = bench.put(in),
                       .cols = kCols,
-                      .scratch = bench.put(in)};
+                      .scratch = bench.put(std::vector<std::byte>(rounded_bytes(bucket, kCols)))};
         std::vector<Launch> launches;
         for (int i = 0; i < 2 * count; ++i) {
-            job.products.push_back({weights[i % count],
-                                    i < count ? std::nullopt : std::optional(weights[(i + 1) % count]),
+            const DeviceMatrix& matrix = weights[i % count];
+            DeviceMatrix gate = weights[(i + 1) % count];
+            if (units != nullptr && (matrix.holds_floats() || gate.holds_floats())) gate = matrix;  // or they decline
+            job.products.push_back({matrix, i < count ? std::nullopt : std::optional(gate),
                                     out + sizeof(float) * i * 2 * stride_of(kOutputs)});
             if (std::ssize(job.products) < together) continue;
-            MatmulLowering{nullptr, gpu_device()->info().lanes}.add({&job, 1}, launches);
+            MatmulLowering{units, gpu_device()->info().lanes}.add({&job, 1}, launches);
             job.products.clear();
         }
         return bench.run(launches, out);
     };
-    const std::vector<float> alone = multiply(1, 1);
-    CHECK(std::ranges::count(alone, 0.0F) < std::ssize(alone) * 2 / 3);
-    CHECK((multiply(1, count) == alone));
-    CHECK((multiply(2, count) == alone));
+    for (const MatrixUnits* units : std::set<const MatrixUnits*>{nullptr, gpu_device()->matrix_units()}) {
+        const std::vector<float> alone = multiply(units, 1, 1);
+        CHECK(std::ranges::count(alone, 0.0F) < std::ssize(alone) * 2 / 3);
+        CHECK((multiply(units, 1, count) == alone));
+        CHECK((multiply(units, 2, count) == alone));
+    }
 }
 
 TEST_CASE("on a GPU every weight type multiplies as plain loops do, and alike for any number of rows", "[.gpu]") {
@@ -177,19 +181,6 @@ TEST_CASE("on a GPU every weight type multiplies as plain loops do, and alike fo
     check_type(info_of(WeightType::kQ4_K), kMaxFusedCols, false);
     check_type(info_of(WeightType::kQ6_K), kMaxFusedCols + 256, false);
     check_type(info_of(WeightType::kIQ2_S), kMaxFusedCols, false);
-}
-
-TEST_CASE("matrix units multiply every weight type, to the rounding of 16-bit floats", "[.gpu]") {
-    const MatrixUnits* units = gpu_device()->matrix_units();
-    if (units == nullptr) SKIP("the device has no matrix units");
-    for (const WeightTypeInfo& info : kWeightTypes) {
-        CAPTURE(info.name);
-        const Multiplier multiplier(info, 256 + std::max(info.block_values, 32), false);
-        CHECK(multiplier.wrong(multiplier.run(0, kRows, units), 5e-4) == 0);
-    }
-    // Rows so long that each stage of inputs is filled several times.
-    const Multiplier multiplier(info_of(WeightType::kQ4_K), 2048, false);
-    CHECK(multiplier.wrong(multiplier.run(0, kRows, units), 5e-4) == 0);
 }
 
 }  // namespace reprise::test

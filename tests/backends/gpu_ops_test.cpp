@@ -1,8 +1,8 @@
 // What the step suite does not reach on a GPU: each path of the matmuls, and launches that run side by side.
 #include <set>
 
-#include "backends/cuda/tensor_cores.h"
 #include "backends/gpu/gpu_backend.h"
+#include "backends/gpu/matrix_units.h"
 #include "backends/gpu/planes.h"
 #include "backends/weights/random_blocks.h"
 #include "tests/backends/plain_ops.h"
@@ -109,18 +109,6 @@ constexpr double kOneCode = 2e-3;
 // Operands of 16 bits.
 constexpr double kHalves = 1e-2;
 
-void check_units(const MatrixUnits& units, const std::set<std::string_view>& expected) {
-    const auto device = std::make_shared<Watcher>();
-    device->units = &units;
-    for (const WeightType type : {WeightType::kQ5_0, WeightType::kBF16}) {
-        CAPTURE(info_of(type).name);
-        CHECK(error_of(with_activations(type), device, {32}) < kHalves);
-        CHECK(error_of(with_experts(16, 4, type, type), device, {32, 96}) < kHalves);
-    }
-    CHECK(error_of(with_experts(16, 4, WeightType::kIQ3_XXS, WeightType::kQ2_K), device, {32, 96}) < kHalves);
-    CHECK(std::ranges::includes(device->kernels, expected));
-}
-
 }  // namespace
 
 TEST_CASE("quantised experts and activations agree with their plain twins", "[.gpu]") {
@@ -141,22 +129,47 @@ TEST_CASE("experts of every low-bit type agree with their plain twins", "[.gpu]"
     CHECK((device->kernels.contains("experts_one_lowbit") && device->kernels.contains("experts_many_lowbit")));
 }
 
-TEST_CASE("experts and activations agree with their plain twins on tensor cores", "[tensor][.gpu]") {
-    if (gpu_device()->info().api != "cuda") SKIP("the device has no tensor cores");
-    check_units(cuda::TensorCores(), {"tensor_experts_16", "tensor_experts_16_lowbit", "tensor_experts_64",
-                                      "tensor_experts_64_lowbit", "tensor_experts_floats"});
+// The scores come from a table, so the routing is pinned, and the bound is on the worst token.
+TEST_CASE("on matrix units experts and activations agree with their plain twins, with the same bits at every load",
+          "[units][.gpu]") {
+    const auto device = std::make_shared<Watcher>();
+    device->units = gpu_device()->matrix_units();
+    if (device->units == nullptr) SKIP("the device has no matrix units");
+    using enum WeightType;
+    for (const auto& [gate, others] : {std::pair(kQ5_0, kQ5_0), {kBF16, kBF16}, {kIQ3_XXS, kQ2_K}}) {
+        CAPTURE(info_of(gate).name);
+        if (gate == others) CHECK(error_of(with_activations(gate), device, {1, 3, 32}) < kHalves);
+        const Program program = with_experts(16, 4, gate, others);
+        const Reader whole = read_in_steps(program, device, {100});
+        CHECK(worst_error(whole, plain_logprobs(program, std::span(whole.tokens).first(100), 1)) < kHalves);
+        const Reader cut = read_in_steps(program, device, {1, 1, 2, 7, 32});
+        CHECK(std::ranges::equal(cut.choices, std::span(whole.choices).first(cut.choices.size())));
+    }
+    CHECK(std::ranges::none_of(device->kernels, [](std::string_view name) {
+        return name.starts_with("matmul_") || name.ends_with("_one") || name.ends_with("_many");
+    }));
 }
 
-TEST_CASE("experts and activations agree with their plain twins on cooperative matrices", "[.gpu]") {
-    const MatrixUnits* units = gpu_device()->matrix_units();
-    if (units == nullptr || gpu_device()->info().api != "vulkan") SKIP("the device has no cooperative matrices");
-    check_units(*units, {"cooperative_experts", "cooperative_experts_lowbit", "cooperative_matmul"});
+TEST_CASE("an activation of a million is served", "[units][.gpu]") {
+    Random random(3);
+    Program program = with_table(random);
+    std::vector<float> huge = random_floats(random, kVocab * kWidth, 0, 1e5F);
+    for (size_t i = 0; i < huge.size(); i += kWidth) huge[i] = 1e6F;
+    program.matrices.push_back(matrix_of(WeightType::kF32, kVocab, kWidth, huge));
+    program.matrices.push_back(normal_matrix(random, WeightType::kQ8_0, kWidth, kWidth));
+    program.value_widths.push_back(kWidth);
+    program.ops.emplace_back(EmbedOp{1, 1});
+    program.ops.emplace_back(MatmulOp{1, {}, {{2, {}, 0}}});
+    program.ops.emplace_back(NormOp{0, {std::vector<float>(kWidth, 1), 1e-6F}, 0});
+    const auto device = std::make_shared<Watcher>();
+    device->units = gpu_device()->matrix_units();
+    CHECK(error_of(program, device, {1, 5, 40}) < kHalves);
 }
 
 TEST_CASE("a draft head that has the model's experts guesses right", "[.gpu]") {
     Program program = with_experts(16, 3, WeightType::kQ8_0, WeightType::kQ8_0);
     program.draft = DraftHead{program.ops, 0, {}};
-    const auto backend = with_pools(make_gpu_backend(program, gpu_device(), {.exact = true}));
+    const auto backend = with_pools(make_gpu_backend(program, gpu_device(), {}));
     const std::array<Token, 2> tokens{5, 9};
     const SamplingParams greedy{.temperature = 0};
     std::vector<SequenceStep> steps;

@@ -91,11 +91,13 @@ FN int __dp4a(int a, int b, int sum) {
 
 // The host's exp, log, sin, cos and rsqrt may differ from CUDA's in the last places.
 #define expf __builtin_expf
+#define exp2f __builtin_exp2f
 #define fmaf __builtin_fmaf
 #define rintf __builtin_rintf
 #define fmaxf max
 FN float rsqrtf(float x) { return 1.0f / __builtin_sqrtf(x); }
 FN float exp(float x) { return __builtin_expf(x); }
+FN float exp2(float x) { return __builtin_exp2f(x); }
 FN float log(float x) { return __builtin_logf(x); }
 FN float sin(float x) { return __builtin_sinf(x); }
 FN float cos(float x) { return __builtin_cosf(x); }

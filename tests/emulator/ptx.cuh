@@ -38,12 +38,10 @@ struct Barrier {
     void await(int phase) { emulator::await_barrier(this, phase & 1); }
 };
 
-FN void product(uvec4 a, uint64_t b, float* s, int columns) {
-    emulator::WarpgroupMma operands{{a.x, a.y, a.z, a.w}, b, s, columns};
+FN void product_64(uvec4 a, uint64_t b, float* s) {
+    emulator::WarpgroupMma operands{{a.x, a.y, a.z, a.w}, b, s, 64};
     emulator::meet_warp(emulator::kWarpgroupMma, &operands);
 }
-FN void product_16(uvec4 a, uint64_t b, float* s) { product(a, b, s, 16); }
-FN void product_64(uvec4 a, uint64_t b, float* s) { product(a, b, s, 64); }
 
 FN void pin(uint& x) {}
 FN void pin(float& x) {}

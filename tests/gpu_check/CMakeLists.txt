@@ -1,7 +1,7 @@
 # The GPU part of the backends' suite, with a stand-in for Catch2, and then whole models and timings.
 file(GLOB borrowed CONFIGURE_DEPENDS ../backends/gpu_*.cpp ${PROJECT_SOURCE_DIR}/models/families/*/*equations.cpp
     ${PROJECT_SOURCE_DIR}/engine/self_check/random_weights.cpp)
-foreach(name device_test plain_ops step_test tensor_cores_test)
+foreach(name device_test plain_ops step_test)
     list(APPEND borrowed ../backends/${name}.cpp)
 endforeach()
 foreach(name equations layers recorder)

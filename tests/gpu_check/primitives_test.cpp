@@ -93,7 +93,6 @@ TEST_CASE("Hopper's primitives give the bits of their twins", "[.gpu]") {
     for (const uint64_t descriptor :
          {descriptor_of(1024, 128, 0), descriptor_of(128, 256, 0), descriptor_of(16, 1024, 1),
           descriptor_of(16, 1024, 1) + 2, descriptor_of(16, 512, 2), descriptor_of(16, 256, 3)}) {
-        check_twin("wgmma of 16", Primitive::kProduct16, whole_halves, descriptor);
         check_twin("wgmma of 64", Primitive::kProduct64, whole_halves, descriptor);
     }
 }

@@ -86,6 +86,10 @@ void check_same_answer(const GpuOptions& options) {
 
 }  // namespace
 
+TEST_CASE("by default, a text has the same bits in random steps and among random neighbours", "[.gpu]") {
+    check_same_answer({});
+}
+
 TEST_CASE("with --exact, a text has the same bits in random steps and among random neighbours", "[.gpu]") {
     check_same_answer({.exact = true});
 }

@@ -9,12 +9,6 @@ struct Codes {
     vec2 factors;  // of the group
 };
 
-FN uint largest_bits(vec4 v) {
-    return max(max(floatBitsToUint(v.x) << 1, floatBitsToUint(v.y) << 1),
-               max(floatBitsToUint(v.z) << 1, floatBitsToUint(v.w) << 1)) >>
-           1;
-}
-
 FN uint to_bytes(vec4 v) {
     uint bytes = 0u;
     UNROLL for (int i = 0; i < 4; ++i) bytes |= (uint(int(roundEven(v[i]))) & 255u) << 8 * i;
@@ -34,7 +28,7 @@ FN Codes quantize_eight(Address row, Address norm, int index, int cols, INOUT(ve
             b *= load_vec4(norm, 2 * index + 1);
         }
     }
-    // Compared as integers, NaN is the largest magnitude, so it reaches the scale and then the output.
+    // A NaN reaches the scale, and then the output.
     uint largest = max(largest_bits(a), largest_bits(b));
     largest = max(largest, shuffle_xor(largest, 1));
     largest = max(largest, shuffle_xor(largest, 2));

@@ -5,7 +5,7 @@
 //   KEEP_ROLLED                       a loop not to unroll
 //   THREAD, GROUP_X/Y/Z, GROUPS_X/Y/Z indices and counts, as ints
 //   LANES, LANE, WAVE                 a wave has 4 to 64 threads, and a workgroup is a multiple of 64
-//   sync_group()                      a barrier that orders shared and global memory within the workgroup
+//   sync_group()                      a barrier that orders shared memory; in GLSL it does not order global memory
 //   shuffle_xor                       of a float, int or uint; the whole wave must take part
 //   load_T(address, i), store_T       element i, for T in int, uint, float, Address, vec2, vec4, uvec2, uvec4
 //   LOADABLE(Struct)                  declares load_Struct(address, i)
@@ -15,7 +15,7 @@
 //   reciprocal(x)                     1 / x, for x from 1 to 2^120
 //   dot4(a, b, sum)                   of four signed bytes
 //   pack_halves, unpack_halves        two 16-bit floats in a uint, rounded to nearest even
-//   pack_roughly                      the same, rounded as is quickest
+//   pack_roughly                      the same, rounded as is quickest: AMD truncates
 //
 // Vectors, conversions and maths are spelled as in GLSL, without swizzles. Float literals end in f. Neither compiler
 // fuses or reorders arithmetic, so fma() is written out.

@@ -13,14 +13,28 @@ const int kHasBlocks = 128;
 const int kHasLevels = 256;  // in low-bit formats only
 const int kBrainFloat = 512;
 
+const int kFormatQ40 = 4;
+const int kFormatQ41 = 4 | kHasMin;
+const int kFormatQ4K = 4 | kHasMin | kHasBlocks;
+const int kFormatQ50 = 5;
+const int kFormatQ51 = 5 | kHasMin;
+const int kFormatQ5K = 5 | kHasMin | kHasBlocks;
+const int kFormatQ6K = 6 | kHasBlocks;
+const int kFormatQ80 = 8;
+const int kFormatF16 = 16;
+const int kFormatBf16 = 16 | kBrainFloat;
+const int kFormatF32 = 32;
+
 // Further flags in a product's format: what becomes of its result y.
 const int kAccumulates = 1024;  // out += y
 const int kGatesOut = 2048;     // out = y * silu(out)
 const int kGatedByNext = 4096;  // out = y * silu(the next product), which has the same shape and format
 const int kTanh = 8192;         // these three come first: y = activation(y)
-const int kSigmoid = 16384;
-const int kSquaredRelu = 32768;
-const int kTypeMask = ~(2 * kSquaredRelu - kAccumulates);  // drops them
+const int kSigmoid = 2 * kTanh;
+const int kSquaredRelu = 3 * kTanh;
+const int kActivationMask = 3 * kTanh;
+const int kRouted = 32768;                            // the matrix is many experts', and rows come in RowTiles
+const int kTypeMask = ~(2 * kRouted - kAccumulates);  // drops them
 
 // A low-bit format has fewer than 4 bits, or a table. Only the kernels named _lowbit take it, beside the plain ones.
 const int kTwoScales = 1 << 16;  // in a group

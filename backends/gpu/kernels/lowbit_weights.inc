@@ -44,19 +44,6 @@ FN Planes lowbit_planes(Address matrix, int format, int rows, int cols) {
     return planes;
 }
 
-// For pieces of 1 or 2 bytes. In Vulkan they come with their neighbours, which own_piece() drops after the wait.
-#ifdef __cplusplus
-FN uint stream_piece(Address plane, int index, int bytes) {
-    return bytes == 1 ? __ldg(global_at<uint8_t>(plane, index)) : __ldg(global_at<uint16_t>(plane, index));
-}
-FN uint own_piece(uint loaded, int index, int bytes) { return loaded; }
-#else
-FN uint stream_piece(Address plane, int index, int bytes) { return stream_uint(plane, index * bytes >> 2); }
-FN uint own_piece(uint loaded, int index, int bytes) {
-    return bitfieldExtract(loaded, (index * bytes & 3) * 8, 8 * bytes);
-}
-#endif
-
 FN PackedGroup load_lowbit(Planes planes, int index) {
     int format = planes.format;
     PackedGroup raw;

@@ -12,9 +12,20 @@ FN int stride_of(int width) { return (width + 3) & ~3; }
 
 FN Address row_at(Address rows, int row, int width) { return offset_by(rows, row, 4 * stride_of(width)); }
 
-// For matrix units.
-FN uvec4 pack_eight(vec4 a, vec4 b) {
-    return uvec4(pack_roughly(a.x, a.y), pack_roughly(a.z, a.w), pack_roughly(b.x, b.y), pack_roughly(b.z, b.w));
+FN vec4 as_floats(uvec4 v) {
+    return vec4(uintBitsToFloat(v.x), uintBitsToFloat(v.y), uintBitsToFloat(v.z), uintBitsToFloat(v.w));
+}
+
+// Compared as integers, NaN is the largest magnitude.
+FN uint largest_bits(vec4 v) {
+    return max(max(floatBitsToUint(v.x) << 1, floatBitsToUint(v.y) << 1),
+               max(floatBitsToUint(v.z) << 1, floatBitsToUint(v.w) << 1)) >>
+           1;
+}
+
+FN uint wave_largest(uint bits) {
+    UNROLL for (int step = 1; step < LANES; step *= 2) bits = max(bits, shuffle_xor(bits, step));
+    return bits;
 }
 
 SHARED float wave_sums[64];

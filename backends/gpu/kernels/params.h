@@ -12,16 +12,19 @@ namespace reprise::gpu {
 const int kMaxProducts = 4;
 const int kMatmulThreads = 256;
 const int kMatmulTileRows = 8;
-const int kMaxFusedCols = 18432;  // that matmul_one can quantise into shared memory
+const int kMaxFusedCols = 18432;  // of the one row that a product can round into shared memory
 const int kLongCols = 4096;       // from here on 32 threads share a row of weights, and 16 below
-// A workgroup on matrix units takes this many rows of weights, half of them from the gate if there is one.
-const int kUnitWeightRows = 128;
-const int kMostSplits = 16;
+const int kPaddedCols = 128;      // the rows that round_rows writes end in zeros, up to a multiple of this
 
 const int kPagePositions = 64;
 const int kMaxHeadSize = 256;
 const int kAttendHeads = 4;   // that share a workgroup
-const int kAttendParts = 64;  // page i belongs to part i % kAttendParts of the context
+const int kTileQueries = 64;  // that share a workgroup on matrix units
+
+// A row's context is summed in segments, which are then merged in order. In the portable kernel, page i belongs to
+// segment i % kDealtSegments. On matrix units a segment is 4 pages or more: 8 segments double the context.
+const int kDealtSegments = 64;
+#define FIRST_PAGE_OF(segment) ((segment) < 8 ? 4 * (segment) : (8 + (segment) % 8) << ((segment) / 8 + 1))
 
 const int kMaxDeltaSize = 128;
 const int kMaxConvTaps = 4;
@@ -89,23 +92,27 @@ struct RowTile {
 
 struct MatmulParams {
     Address pass;    // for experts, a RowTile for each workgroup along x
-    Address source;  // floats, but for matmul_many what the quantize kernel wrote
-    Address norm;
+    Address source;  // floats, or what the quantize or round_rows kernel wrote
+    Address norm;    // its weights or 0; after round_rows, the factors that it wrote
     ProductInfo products[kMaxProducts];
     float epsilon;
     int cols;
 };
 
-// One product, on matrix units.
-struct UnitMatmulParams {
-    Address pass;    // as in MatmulParams
-    Address source;  // f16 [row][cols]
-    Address gate;    // or 0
-    Address parts;   // if the columns are split: f32 [row][split][product, and any gate][row of weights]
-    ProductInfo product;
-    int gate_format;
+// The orders in which round_rows can leave the halves of a row.
+const int kInGroups = 0;  // group after group
+const int kByEights = 1;  // in each 128 columns, the first eight of the four groups, then the second eight, and so on
+// Any other number is the rows in a tile, which lies as [128 columns][pair of halves in a group][row][group].
+
+struct RoundParams {
+    Address pass;
+    Address source;
+    Address norm;     // its weights, or 0
+    Address target;   // f16 [row][padded columns]
+    Address factors;  // f32 [row]: what products of the row are to be multiplied by
+    float epsilon;
     int cols;
-    int splits;
+    int order;
     int unused;
 };
 
@@ -203,22 +210,22 @@ struct RopeParams {
     int pairs;
     int neighbours;
     int slice_bytes;
-    int unused;
+    int for_matrix_units;
 };
 
 // Causal attention of each row over the positions of its pages from `first_position` on; zeros if there are none.
 struct AttendParams {
     Address pass;
-    Address queries;  // f32 [row][head][head_size]: normed, rotated and divided by sqrt(head_size)
+    Address queries;  // [row][head][head_size floats], as the rope kernel leaves them
     Address gates;    // 0, or f32 [row][head][2][head_size]: the sigmoid of each second half scales the output
     Address target;   // f32 [row][head][head_size]
-    Address parts;    // if set, each part is left there for attend_merge: f32 [row][head][part][head_size + 4]
+    Address parts;    // f32 [part][head][head_size + 4], for attend_merge
     int heads;
     int kv_heads;
     int head_size;
     int first_position;
     int slice_bytes;  // where the layer starts in each page
-    int q8;           // the type of the pages, for those who choose a kernel
+    int unused;
 };
 
 struct NormParams {
@@ -228,8 +235,8 @@ struct NormParams {
     Address target;
     float epsilon;
     int width;
-    int target_stride;  // in elements
-    int halves;         // writes f16 if set: 1 row by row, and otherwise in tiles of this many rows
+    int target_stride;  // in floats
+    int unused;
 };
 
 #ifdef __cplusplus

@@ -24,6 +24,7 @@
 #define GROUPS_Z int(gridDim.z)
 
 FN vec4 max(vec4 a, vec4 b) { return vec4(fmaxf(a.x, b.x), fmaxf(a.y, b.y), fmaxf(a.z, b.z), fmaxf(a.w, b.w)); }
+FN vec4 exp2(vec4 a) { return vec4(exp2f(a.x), exp2f(a.y), exp2f(a.z), exp2f(a.w)); }
 FN vec4 exp(vec4 a) { return vec4(expf(a.x), expf(a.y), expf(a.z), expf(a.w)); }
 // The very bits of 1 / x from 1 to 2^120, without the branches that the other cases need.
 FN float reciprocal(float x) {

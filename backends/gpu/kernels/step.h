@@ -18,6 +18,10 @@ struct Pass {
     Address copies;     // CopyInfo[copy_count], made first
     Address samples;    // what Sampler::describe() returned for the rows
     Address failures;   // int[row_count] in host memory, set for rows that are not finite
+    Address spans;      // Span[span_count]
+    Address merges;     // Merge[merge_count]
+    int span_count;
+    int merge_count;
     int row_count;
     int sequence_count;
     int copy_count;
@@ -48,6 +52,27 @@ struct SequenceInfo {
     int replayed;
     int logged;
     int save_count;
+    int unused;
+};
+
+// What one workgroup of attention takes: neighbouring rows of a sequence, and a run of the segments of their context.
+struct Span {
+    Address pages;
+    int position;  // of the first row
+    int first_row;
+    int rows;
+    int first_segment;
+    int end_segment;
+    int first_part;  // where the first row's sum is left, and the others' after it; -1 if it has all the segments
+};
+
+// A row whose context several spans share.
+struct Merge {
+    int row;
+    int position;
+    int first_part;
+    int part_stride;
+    int parts;
     int unused;
 };
 

@@ -42,6 +42,19 @@ struct Group {
 
 FN float signed_byte(uint word, int index) { return float(int(word << (24 - 8 * index)) >> 24); }
 
+// For pieces of 1 or 2 bytes. In Vulkan they come with their neighbours, which own_piece() drops after the wait.
+#ifdef __cplusplus
+FN uint stream_piece(Address plane, int index, int bytes) {
+    return bytes == 1 ? __ldg(global_at<uint8_t>(plane, index)) : __ldg(global_at<uint16_t>(plane, index));
+}
+FN uint own_piece(uint loaded, int index, int bytes) { return loaded; }
+#else
+FN uint stream_piece(Address plane, int index, int bytes) { return stream_uint(plane, index * bytes >> 2); }
+FN uint own_piece(uint loaded, int index, int bytes) {
+    return bitfieldExtract(loaded, (index * bytes & 3) * 8, 8 * bytes);
+}
+#endif
+
 #ifdef LOWBIT
 #include "backends/gpu/kernels/lowbit_weights.inc"
 #endif
@@ -87,13 +100,13 @@ FN PackedGroup load_group(Planes planes, int index) {
         group.more.y = high.y;
     }
     if ((planes.format & kHasBlocks) != 0) group.block = stream_uint(planes.blocks, index >> 3);
-    group.scale = stream_uint(planes.scales, has_word_scales(planes.format) ? index : index >> 1);
+    group.scale =
+        has_word_scales(planes.format) ? stream_uint(planes.scales, index) : stream_piece(planes.scales, index, 2);
     return group;
 }
 
-FN Group unpack_group(Planes planes, PackedGroup raw, int index) {
-    RETURN_IF_LOWBIT(planes.format, unpack_lowbit(planes, raw, index));
-    int format = planes.format;
+// Codes below 8 bits are left unsigned.
+FN Group unpack_plain(int format, PackedGroup raw, int index) {
     int bits = format & kBitsMask;
     Group group;
     group.first = raw.low;
@@ -110,19 +123,26 @@ FN Group unpack_group(Planes planes, PackedGroup raw, int index) {
             group.first |= uvec4(a << 4, a << 2, a, a >> 2) & 0x30303030u;
             group.second |= uvec4(b << 4, b << 2, b, b >> 2) & 0x30303030u;
         }
-        if ((format & kHasMin) == 0) {
-            // Subtracts the middle from each byte without a borrow.
-            uint bias = 0x80808080u - (0x01010101u << (bits - 1));
-            group.first = (group.first + bias) ^ 0x80808080u;
-            group.second = (group.second + bias) ^ 0x80808080u;
-        }
     }
-    uint scale = has_word_scales(format) ? raw.scale : raw.scale >> (index & 1) * 16 & 0xFFFFu;
+    uint scale = has_word_scales(format) ? raw.scale : own_piece(raw.scale, index, 2);
     bool blocks = (format & kHasBlocks) != 0;
     vec2 factors = unpack_halves(blocks ? raw.block : scale);
     group.first_scale = blocks ? factors.x * signed_byte(scale, 0) : factors.x;
     group.second_scale = bits == 6 ? factors.x * signed_byte(scale, 1) : group.first_scale;
     group.first_min = group.second_min = blocks ? factors.y * signed_byte(scale, 1) : factors.y;
+    return group;
+}
+
+FN Group unpack_group(Planes planes, PackedGroup raw, int index) {
+    RETURN_IF_LOWBIT(planes.format, unpack_lowbit(planes, raw, index));
+    Group group = unpack_plain(planes.format, raw, index);
+    int bits = planes.format & kBitsMask;
+    if (bits != 8 && (planes.format & kHasMin) == 0) {
+        // Subtracts the middle from each byte without a borrow.
+        uint bias = 0x80808080u - (0x01010101u << (bits - 1));
+        group.first = (group.first + bias) ^ 0x80808080u;
+        group.second = (group.second + bias) ^ 0x80808080u;
+    }
     return group;
 }
 
@@ -148,10 +168,6 @@ FN vec4 four_halves(uint a, uint b) {
     return vec4(low.x, low.y, high.x, high.y);
 }
 
-FN vec4 as_floats(uvec4 v) {
-    return vec4(uintBitsToFloat(v.x), uintBitsToFloat(v.y), uintBitsToFloat(v.z), uintBitsToFloat(v.w));
-}
-
 // Eight columns of a matrix of floats. `index` is row * cols / 8 + their number in the row.
 FN PackedGroup load_eight(Address matrix, int format, int index) {
     int bits = format & kBitsMask;
@@ -163,6 +179,13 @@ FN PackedGroup load_eight(Address matrix, int format, int index) {
     return raw;
 }
 
+FN Eight eight_brain_floats(uvec4 v) {
+    Eight eight;
+    eight.first = as_floats(uvec4(v.x << 16, v.x, v.y << 16, v.y) & 0xFFFF0000u);
+    eight.second = as_floats(uvec4(v.z << 16, v.z, v.w << 16, v.w) & 0xFFFF0000u);
+    return eight;
+}
+
 FN Eight unpack_eight(PackedGroup raw, int format) {
     uvec4 v = raw.low;
     Eight eight;
@@ -170,8 +193,7 @@ FN Eight unpack_eight(PackedGroup raw, int format) {
         eight.first = as_floats(v);
         eight.second = as_floats(raw.more);
     } else if ((format & kBrainFloat) != 0) {
-        eight.first = as_floats(uvec4(v.x << 16, v.x, v.y << 16, v.y) & 0xFFFF0000u);
-        eight.second = as_floats(uvec4(v.z << 16, v.z, v.w << 16, v.w) & 0xFFFF0000u);
+        eight = eight_brain_floats(v);
     } else {
         eight.first = four_halves(v.x, v.y);
         eight.second = four_halves(v.z, v.w);

@@ -1,107 +1,198 @@
-// A product for many rows, on cooperative matrices of f16. The two bands of weights are neighbours, or the same rows of
-// a matrix and of its gate. In each step of 64 columns, every thread unpacks one group into shared memory.
-#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
-#extension GL_KHR_cooperative_matrix : require
-#extension GL_KHR_memory_scope_semantics : require
-#include "backends/gpu/kernels/dialect.inc"
+// Several products of one input, for TOKENS rows or fewer, on cooperative matrices. With one row, each workgroup rounds
+// the input itself, which saves a launch.
+//
+// A workgroup takes WEIGHT_ROWS rows of weights, half of them from the gate if there is one. In each step, every thread
+// unpacks one group into shared memory, so the fewer the rows, the more columns a step has. A sum is always one chain
+// along all the columns.
+#define EXPERTS
+#if defined(LOWBIT) && TOKENS == 1
+#define KNOWN_FORMATS
+#endif
+#include "backends/vulkan/kernels/cooperative.glsl"
 #include "backends/gpu/kernels/maths.inc"
 #include "backends/gpu/kernels/weights.inc"
-
-// A workgroup multiplies this many rows of the input with two bands of this many rows of weights.
-const int kBand = kUnitWeightRows / 2;
-#define TILE_ROWS kBand
+#include "backends/gpu/kernels/halves.inc"
+#include "backends/gpu/kernels/weight_halves.inc"
+#define TILE_ROWS TOKENS
 #include "backends/gpu/kernels/tile.inc"
 
-layout(constant_id = 1) const int TILE = 16;
-const int kWavesDown = kBand / TILE;
-const int kTilesPerWave = kBand / TILE * kWavesDown * LANES / 256;  // along the input's rows
+const int kStepGroups = 256 / WEIGHT_ROWS;
+const int kStepEights = 4 * kStepGroups;
 
-#define MATRIX(type, use) coopmat<type, gl_ScopeSubgroup, TILE, TILE, use>
-#define SUMS MATRIX(float, gl_MatrixUseAccumulator)
+// Lines of halves with a gap that spares the banks: the weights, then the input. At the end, sums by the token.
+const int kLine = kStepEights + 1;
+const int kSumsLine = WEIGHT_ROWS / 4;
+const int kStoredTokens = 32;  // at a time
+shared uvec4 lines[(WEIGHT_ROWS + TOKENS) * kLine];
 
-// Lines of 64 halves with a gap that spares the banks: the two bands, then the input. At the end, a band of results.
-const int kLine = 9;
-const int kResultLine = kBand / 4;
-shared uvec4 lines[3 * kBand * kLine];
+// The first 16 columns of each group, and then the rest: threads then write nearer to each other.
+int spot_of(int eight) { return (eight & 2) * kStepGroups + (eight >> 2) * 2 + (eight & 1); }
 
-void stage_weights(Planes planes, int index, bool there, int at) {
-    if (!there) {
-        UNROLL for (int i = 0; i < 4; ++i) lines[at + i] = uvec4(0u);
-    } else if ((planes.format & kBitsMask) > 8) {
-        UNROLL for (int i = 0; i < 4; ++i) {
-            Eight eight = unpack_eight(load_eight(planes.low, planes.format, 4 * index + i), planes.format);
-            lines[at + i] = pack_eight(eight.first, eight.second);
+// A wave has kDown x kAcross matrices of sums. With few tokens, some waves have none.
+const int kDown = TOKENS == 64 ? 2 : 1;
+const int kWavesDown = WEIGHT_ROWS / M / kDown;
+const int kAcross = TOKENS == 64 ? TOKENS / N * kWavesDown / kWaves : 1;
+SUMS sums[kDown][kAcross];
+
+// Workgroups differ in which waves those are, so that all of a processor's matrix units are used.
+int wave_rank() { return (WAVE + GROUP_Y * kWavesDown) & (kWaves - 1); }
+int wave_row() { return wave_rank() % kWavesDown * kDown * M; }
+int wave_token() { return wave_rank() / kWavesDown * kAcross * N; }
+
+// A thread's share of a step's input. With one row that is a pair of columns, and their norm's weights.
+#if TOKENS == 1
+InputRow input_row;
+#define Inputs vec4
+
+Inputs load_inputs(MatmulParams job, RowTile tile, int first_group) {
+    int column = 32 * first_group + THREAD / 2 * 4 + (THREAD & 1);
+    vec4 inputs = vec4(0.0f, 0.0f, 1.0f, 1.0f);
+    if (column >= job.cols) return inputs;
+    inputs.xy = vec2(load_float(input_row.values, column), load_float(input_row.values, column + 2));
+    if (job.norm != 0) inputs.zw = vec2(load_float(job.norm, column), load_float(job.norm, column + 2));
+    return inputs;
+}
+
+void stage_inputs(Inputs inputs) {
+    vec2 pair = inputs.xy * inputs.zw * input_row.scale;
+    lines[WEIGHT_ROWS * kLine + spot_of(THREAD / 4)][THREAD & 3] = pack_halves(pair.x, pair.y);
+}
+#else
+#define Inputs uvec4[2]
+
+Inputs load_inputs(MatmulParams job, RowTile tile, int first_group) {
+    Inputs inputs;
+    int eight = 4 * first_group + THREAD % kStepEights;
+    UNROLL for (int i = 0; i < 2; ++i) {
+        int token = THREAD / kStepEights + i * (TOKENS / 2);
+        inputs[i] = uvec4(0u);
+        if (token < tile.count && 8 * eight < job.cols) {
+            inputs[i] = load_uvec4(offset_by(job.source, source_row(tile, token), 2 * padded(job.cols)), eight);
         }
-    } else {
-        Group group = unpack_group(planes, load_group(planes, index), index);
-        UNROLL for (int i = 0; i < 4; ++i) {
-            lines[at + i] = pack_eight(group_values(group, 2 * i), group_values(group, 2 * i + 1));
+    }
+    return inputs;
+}
+
+void stage_inputs(Inputs inputs) {
+    UNROLL for (int i = 0; i < 2; ++i) {
+        lines[(WEIGHT_ROWS + THREAD / kStepEights + i * (TOKENS / 2)) * kLine + spot_of(THREAD % kStepEights)] = inputs[i];
+    }
+}
+#endif
+
+void multiply_group(int group) {
+    UNROLL for (int eight = 0; eight < 4; eight += K / 8) {
+        int spot = spot_of(4 * group + eight);
+        LEFT weights[kDown];
+        UNROLL for (int i = 0; i < kDown; ++i) {
+            coopMatLoad(weights[i], lines, (wave_row() + i * M) * kLine + spot, kLine, BY_ROWS);
+        }
+        UNROLL for (int j = 0; j < kAcross; ++j) {
+            // One row serves as every column.
+            RIGHT inputs;
+            coopMatLoad(inputs, lines, (WEIGHT_ROWS + wave_token() + j * N) * kLine + spot, TOKENS == 1 ? 0 : kLine,
+                        BY_COLUMNS);
+            UNROLL for (int i = 0; i < kDown; ++i) sums[i][j] = coopMatMulAdd(weights[i], inputs, sums[i][j]);
         }
     }
 }
 
-KERNEL(UnitMatmulParams, 256) {
-    RowTile tile = take_tile(p.pass);
-    if (tile.count <= 0) return;
-    bool gated = p.gate != 0;
-    int rows = p.product.rows;
-    int first_row = GROUP_Y * (gated ? kBand : 2 * kBand);
-    bool gate_band = gated && THREAD >= 2 * kBand;
-    int row = first_row + THREAD / 2 - (gate_band ? kBand : 0);
-    Planes planes = planes_of(gate_band ? p.gate : p.product.weights, gate_band ? p.gate_format : p.product.format,
-                              tile.experts * rows, p.cols);
-    int wave_row = WAVE % kWavesDown * TILE;
-    int wave_token = WAVE / kWavesDown * kTilesPerWave * TILE;
-
-    SUMS upper[kTilesPerWave];
-    SUMS lower[kTilesPerWave];
-    UNROLL for (int t = 0; t < kTilesPerWave; ++t) upper[t] = lower[t] = SUMS(0.0f);
-    for (int first = 0; first < p.cols / 32; first += 2) {
-        int group = first + THREAD % 2;
-        stage_weights(planes, (tile.expert * rows + row) * (p.cols / 32) + group, row < rows && group < p.cols / 32,
-                      THREAD / 2 * kLine + THREAD % 2 * 4);
-        UNROLL for (int token = THREAD / 8, i = 0; i < 2; ++i, token += kBand / 2) {
-            int eight = 4 * first + THREAD % 8;
-            uvec4 halves = uvec4(0u);
-            if (token < tile.count && eight < p.cols / 8) {
-                halves = load_uvec4(offset_by(p.source, source_row(tile, token), 2 * p.cols), eight);
-            }
-            lines[(2 * kBand + token) * kLine + THREAD % 8] = halves;
+void multiply(int type, MatmulParams job, RowTile tile, Block block) {
+    int rows = block.product.rows;
+    int groups = job.cols / 32;
+    int line = THREAD / kStepGroups;
+    int own_rows = block.gated ? WEIGHT_ROWS / 2 : WEIGHT_ROWS;
+    Planes planes = planes_for(type, line < own_rows ? block.product.weights : block.gate, block.product.format,
+                               tile.experts * rows, job.cols);
+    // Past the edges the last row or group is read again, and is not used.
+    int start = (tile.expert * rows + min(block.index * own_rows + (line & own_rows - 1), rows - 1)) * groups;
+    int index = start + min(THREAD % kStepGroups, groups - 1);
+    RawWeights raw = load_weights(type, planes, index);
+    Inputs inputs = load_inputs(job, tile, 0);
+    KEEP_ROLLED for (int first = 0; first < groups; first += kStepGroups) {
+        Unpacked weights = unpack_weights(type, planes, raw, index);
+        barrier();
+        UNROLL for (int part = 0; part < 4; ++part) {
+            lines[line * kLine + spot_of(THREAD % kStepGroups * 4 + part)] = eight_of(type, weights, part);
+        }
+        stage_inputs(inputs);
+        if (first + kStepGroups < groups) {
+            index = start + min(first + kStepGroups + THREAD % kStepGroups, groups - 1);
+            raw = load_weights(type, planes, index);
+            inputs = load_inputs(job, tile, first + kStepGroups);
         }
         barrier();
-        for (int k = 0; k < 8; k += TILE / 8) {
-            MATRIX(float16_t, gl_MatrixUseA) a;
-            MATRIX(float16_t, gl_MatrixUseA) b;
-            coopMatLoad(a, lines, wave_row * kLine + k, kLine, gl_CooperativeMatrixLayoutRowMajor);
-            coopMatLoad(b, lines, (kBand + wave_row) * kLine + k, kLine, gl_CooperativeMatrixLayoutRowMajor);
-            UNROLL for (int t = 0; t < kTilesPerWave; ++t) {
-                MATRIX(float16_t, gl_MatrixUseB) x;
-                coopMatLoad(x, lines, (2 * kBand + wave_token + t * TILE) * kLine + k, kLine,
-                            gl_CooperativeMatrixLayoutColumnMajor);
-                upper[t] = coopMatMulAdd(a, x, upper[t]);
-                lower[t] = coopMatMulAdd(b, x, lower[t]);
-            }
-        }
-        barrier();
+        if (wave_token() >= tile.count) continue;
+        KEEP_ROLLED for (int group = 0; group < min(kStepGroups, groups - first); ++group) multiply_group(group);
     }
+}
 
-    for (int band = 0; band < (gated ? 1 : 2); ++band) {
-        UNROLL for (int t = 0; t < kTilesPerWave; ++t) {
-            if (band == 1) upper[t] = lower[t];
-            for (int i = 0; i < upper[t].length(); ++i) {
-                upper[t][i] = activated(upper[t][i], p.product.format) * (gated ? silu(lower[t][i]) : 1.0f);
+void store_sums(MatmulParams job, RowTile tile, Block block) {
+    int rows = block.product.rows;
+    int own_rows = block.gated ? WEIGHT_ROWS / 2 : WEIGHT_ROWS;
+    for (int first = 0; first < tile.count; first += kStoredTokens) {
+        barrier();
+        UNROLL for (int j = 0; j < kAcross; ++j) {
+            int token = wave_token() + j * N - first;
+            if (token < 0 || token >= min(kStoredTokens, tile.count - first)) continue;
+            UNROLL for (int i = 0; i < kDown; ++i) {
+                coopMatStore(sums[i][j], lines, token * kSumsLine + (wave_row() + i * M) / 4, kSumsLine, BY_COLUMNS);
             }
-            coopMatStore(upper[t], lines, (wave_token + t * TILE) * kResultLine + wave_row / 4, kResultLine,
-                         gl_CooperativeMatrixLayoutColumnMajor);
         }
         barrier();
-        int quad = (first_row + band * kBand) / 4 + THREAD % kResultLine;
-        for (int token = THREAD / kResultLine; token < tile.count && 4 * quad < rows; token += 256 / kResultLine) {
-            Address target = row_at(p.product.target, tile.first + token, rows);
-            vec4 result = as_floats(lines[token * kResultLine + THREAD % kResultLine]);
-            if ((p.product.format & kAccumulates) != 0) result += load_vec4(target, quad);
-            store_vec4(target, quad, result);
+        int quad = THREAD & own_rows / 4 - 1;
+        int row = block.index * own_rows + 4 * quad;
+        int teams = block.gated ? 2048 / WEIGHT_ROWS : 1024 / WEIGHT_ROWS;
+        for (int token = THREAD * teams / 256; token < min(kStoredTokens, tile.count - first) && row < rows; token += teams) {
+#if TOKENS == 1
+            float factor = input_row.factor;
+#else
+            float factor = load_float(job.norm, source_row(tile, first + token));
+#endif
+            int format = block.product.format;
+            Address target = row_at(block.product.target, tile.first + first + token, rows);
+            vec4 y = as_floats(lines[token * kSumsLine + quad]);
+            vec4 gate = as_floats(lines[token * kSumsLine + (block.gated ? kSumsLine / 2 : 0) + quad]);
+            vec4 old = (format & (kGatesOut | kAccumulates)) != 0 ? load_vec4(target, row / 4) : vec4(0.0f);
+            UNROLL for (int i = 0; i < 4; ++i) y[i] = over(old[i], finished(y[i], gate[i], factor, format, block.gated), format);
+            store_vec4(target, row / 4, y);
         }
-        barrier();
+    }
+}
+
+KERNEL(MatmulParams, 256) {
+    RowTile tile = take_tile(p.pass, p.products[0].format);
+    if (tile.count <= 0) return;
+#if TOKENS == 1
+    input_row = measure_row(row_at(p.source, source_row(tile, 0), p.cols), p.norm, p.epsilon, p.cols);
+#endif
+#ifdef KNOWN_FORMATS
+    int codebook_format = 0;
+#endif
+    for (int index = GROUP_Y;; index += GROUPS_Y) {
+        Block block = block_of(p, index, WEIGHT_ROWS);
+        if (block.product.rows == 0) break;
+        int format = block.product.format & kTypeMask;
+        UNROLL for (int i = 0; i < kDown; ++i) {
+            UNROLL for (int j = 0; j < kAcross; ++j) sums[i][j] = SUMS(0.0f);
+        }
+#ifdef KNOWN_FORMATS
+        if (index_bits(format) != 0 && format != codebook_format) {
+            share_codebook(block.product.weights, format);
+            codebook_format = format;
+        }
+#endif
+#define MULTIPLY_AS(type) \
+    case type: multiply(type, p, tile, block); break;
+        switch (format) {
+#ifdef KNOWN_FORMATS
+            EACH_LOWBIT_FORMAT(MULTIPLY_AS)
+#elif !defined(LOWBIT)
+            EACH_COMMON_FORMAT(MULTIPLY_AS)
+#endif
+            EACH_FLOAT_FORMAT(MULTIPLY_AS)
+            default: multiply(kAnyQuantized, p, tile, block);
+        }
+        store_sums(p, tile, block);
     }
 }

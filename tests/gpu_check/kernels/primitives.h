@@ -18,7 +18,6 @@ enum class Primitive : uint8_t {
     kMma,
     kCopy,
     kBulkCopy,  // from here on, Hopper's
-    kProduct16,
     kProduct64,
 };
 

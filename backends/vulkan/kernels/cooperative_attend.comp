@@ -1,0 +1,149 @@
+// Attention's products on cooperative matrices, as attend_spans.inc asks for them. Keys and values pass through shared
+// memory in slabs of 64 dimensions, and a page of them is on its way while the one before is multiplied.
+//
+// A slab's product is 64 queries by 64 positions, or by 64 dimensions. A wave takes a column of its matrices, and every
+// few of that column's rows, so that even a few queries keep several waves busy.
+#include "backends/vulkan/kernels/cooperative.glsl"
+#include "backends/gpu/kernels/maths.inc"
+#include "backends/gpu/kernels/params.h"
+#include "backends/gpu/kernels/query_tile.inc"
+
+const int kSlabs = HEAD / 64;
+const int kSlabLine = 9;  // the gap spares the banks
+shared uvec4 slab[kPagePositions * kSlabLine];
+
+const int kAcross = 64 / N;
+const int kOwn = kTileQueries / M * kAcross / kWaves;
+SUMS sums[kSlabs][kOwn];
+
+int wave_column() { return WAVE % kAcross * N; }
+int wave_query(int i) { return (WAVE + i * kWaves) / kAcross * M; }
+
+// A thread moves eight dimensions of two positions, or of two queries. With Q8, a piece is codes and then a scale.
+struct Held {
+    uvec4 pieces[kSlabs][2];
+};
+
+int own_line(int i) { return THREAD / 8 + 32 * i; }
+
+// Zeros stand in for positions that no query sees.
+void load_slab(QueryTile tile, int page, Address plane, int index, inout Held held) {
+    UNROLL for (int i = 0; i < 2; ++i) {
+        int position = page * kPagePositions + own_line(i);
+        int eight = own_line(i) * (HEAD / 8) + 8 * index + THREAD % 8;
+        held.pieces[index][i] = uvec4(0u);
+        if (plane == 0 || position < tile.first || position > tile.last) continue;
+#ifdef Q8
+        held.pieces[index][i] = uvec4(load_uvec2(plane, eight), load_uint(q8_scales(plane, HEAD), own_line(i)), 0u);
+#else
+        held.pieces[index][i] = load_uvec4(plane, eight);
+#endif
+    }
+}
+
+void stage_slab(Held held, int index) {
+    UNROLL for (int i = 0; i < 2; ++i) {
+        uvec4 piece = held.pieces[index][i];
+#ifdef Q8
+        piece = uvec4(halves_of_codes(piece.x, uintBitsToFloat(piece.z)), halves_of_codes(piece.y, uintBitsToFloat(piece.z)));
+#endif
+        slab[own_line(i) * kSlabLine + THREAD % 8] = piece;
+    }
+}
+
+uvec4[2] load_queries(AttendParams op, QueryTile tile, int index) {
+    uvec4 pieces[2];
+    UNROLL for (int i = 0; i < 2; ++i) {
+        pieces[i] = uvec4(0u);
+        if (own_line(i) < tile.queries) {
+            pieces[i] = load_uvec4(row_at(op.queries, query_lines[own_line(i)], HEAD), 8 * index + THREAD % 8);
+        }
+    }
+    return pieces;
+}
+
+void begin_span(AttendParams op, QueryTile tile, int page, Address keys, inout Held held) {
+    UNROLL for (int index = 0; index < kSlabs; ++index) load_slab(tile, page, keys, index, held);
+}
+
+void clear_sums(inout Held held) {
+    UNROLL for (int index = 0; index < kSlabs; ++index) {
+        UNROLL for (int i = 0; i < kOwn; ++i) sums[index][i] = SUMS(0.0f);
+    }
+}
+
+// There is no room to keep the queries, so their slabs pass through page_scores.
+void score_page(AttendParams op, QueryTile tile, int page, Address keys, Address next_keys, inout Held held) {
+    SUMS scores[kOwn];
+    UNROLL for (int i = 0; i < kOwn; ++i) scores[i] = SUMS(0.0f);
+    uvec4 queries[2] = load_queries(op, tile, 0);
+    UNROLL for (int index = 0; index < kSlabs; ++index) {
+        barrier();
+        stage_slab(held, index);
+        UNROLL for (int i = 0; i < 2; ++i) page_scores[own_line(i) * kScoreLine + THREAD % 8] = queries[i];
+        if (index + 1 < kSlabs) queries = load_queries(op, tile, index + 1);
+        load_slab(tile, page, values_of(keys), index, held);
+        barrier();
+        KEEP_ROLLED for (int eight = 0; eight < 8 && wave_query(0) < tile.queries; eight += K / 8) {
+            RIGHT right;
+            coopMatLoad(right, slab, wave_column() * kSlabLine + eight, kSlabLine, BY_COLUMNS);
+            UNROLL for (int i = 0; i < kOwn; ++i) {
+                if (wave_query(i) >= tile.queries) continue;
+                LEFT left;
+                coopMatLoad(left, page_scores, wave_query(i) * kScoreLine + eight, kScoreLine, BY_ROWS);
+                scores[i] = coopMatMulAdd(left, right, scores[i]);
+            }
+        }
+    }
+    barrier();
+    UNROLL for (int i = 0; i < kOwn; ++i) {
+        coopMatStore(scores[i], page_scores, wave_query(i) * kScoreLine + wave_column() / 4, kScoreLine, BY_ROWS);
+    }
+}
+
+void mix_page(QueryTile tile, int page, Address next_keys, inout Held held) {
+    UNROLL for (int i = 0; i < kOwn; ++i) {
+        if (wave_query(i) >= tile.queries) continue;
+        SUMS fade;
+        coopMatLoad(fade, fades, wave_query(i), 0, BY_COLUMNS);  // the same in every column
+        UNROLL for (int index = 0; index < kSlabs; ++index) sums[index][i] *= fade;
+    }
+    UNROLL for (int index = 0; index < kSlabs; ++index) {
+        if (index > 0) barrier();
+        stage_slab(held, index);
+        load_slab(tile, page + 1, next_keys, index, held);
+        barrier();
+        KEEP_ROLLED for (int spot = 0; spot < kPagePositions && wave_query(0) < tile.queries; spot += K) {
+            RIGHT right;
+            coopMatLoad(right, slab, spot * kSlabLine + wave_column() / 8, kSlabLine, BY_ROWS);
+            UNROLL for (int i = 0; i < kOwn; ++i) {
+                if (wave_query(i) >= tile.queries) continue;
+                LEFT left;
+                coopMatLoad(left, page_scores, wave_query(i) * kScoreLine + weights_spot(spot / 16) + spot % 16 / 8,
+                            kScoreLine, BY_ROWS);
+                sums[index][i] = coopMatMulAdd(left, right, sums[index][i]);
+            }
+        }
+    }
+}
+
+void leave_sums(AttendParams op, QueryTile tile, Held held) {
+    int query = THREAD / 4;
+    UNROLL for (int index = 0; index < kSlabs; ++index) {
+        if (index > 0) barrier();
+        UNROLL for (int i = 0; i < kOwn; ++i) {
+            coopMatStore(sums[index][i], page_scores, wave_query(i) * kScoreLine + wave_column() / 4, kScoreLine, BY_ROWS);
+        }
+        barrier();
+        KEEP_ROLLED for (int first = THREAD & 3; first < 16; first += 8) {
+            EarlierQuad earlier[2];
+            UNROLL for (int j = 0; j < 2; ++j) earlier[j] = load_earlier(op, tile, query, 16 * index + first + 4 * j);
+            UNROLL for (int j = 0; j < 2; ++j) {
+                vec4 quad = as_floats(page_scores[query * kScoreLine + first + 4 * j]);
+                leave_quad(op, tile, query, 16 * index + first + 4 * j, earlier[j], quad);
+            }
+        }
+    }
+}
+
+#include "backends/gpu/kernels/attend_spans.inc"
