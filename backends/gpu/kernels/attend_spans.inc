@@ -118,9 +118,10 @@ FN void attend_span(AttendParams op, Span span) {
     }
 }
 
-// The pass is read again for each span, which spares registers.
 KERNEL(AttendParams, 256) {
-    for (int index = GROUP_Y; index < load_Pass(p.pass, 0).span_count; index += GROUPS_Y) {
-        attend_span(p, load_Span(load_Pass(p.pass, 0).spans, index));
+    // Counting down, and reading the pass again for each span, spares registers.
+    for (int left = load_Pass(p.pass, 0).span_count - GROUP_Y; left > 0; left -= GROUPS_Y) {
+        Pass pass = load_Pass(p.pass, 0);
+        attend_span(p, load_Span(pass.spans, pass.span_count - left));
     }
 }
