@@ -75,6 +75,12 @@ std::pair<LaunchFault, std::string> planted_fault(int index) {
 
 }  // namespace
 
+TEST_CASE_METHOD(TestMachine, "matrix units that pass the self-check are used", "[.gpu]") {
+    const LoadedModel model = load_on<FaultyDevice>({});
+    CHECK_THAT(model.description, StartsWith("vulkan device 0 (card) with matrix units"));
+    CHECK(model.backend->traits().arithmetic.ends_with(" exact") == !gpu_device()->info().has_matrix_units);
+}
+
 TEST_CASE_METHOD(TestMachine, "matrix units that fail the self-check give way to the portable kernels", "[.gpu]") {
     const auto [fault, symptom] = planted_fault(GENERATE(0, 1, 2));
     options.backend = GENERATE("auto", "vulkan");

@@ -113,6 +113,13 @@ TEST_CASE("the full self-check fills the longest step that a device takes", "[.g
     CHECK_THROWS_WITH(check(other_bits_at(2048)), ContainsSubstring("in a step of 1920 rows"));
 }
 
+TEST_CASE("sound matrix units pass the full self-check", "[.gpu]") {
+    CheckedModel model("tiny Qwen3.5 MoE", WeightType::kQ4_K);
+    model.options.exact = false;
+    model.depth = CheckDepth::kFull;
+    CHECK_NOTHROW(model.check());
+}
+
 TEST_CASE("the full self-check finds a fault in the last third of its text", "[.gpu]") {
     // The second of the two steps that read the text starts at position 256.
     CheckedModel model("tiny Qwen3", WeightType::kQ8_0);
