@@ -4,57 +4,11 @@
 
 #include "backends/gpu/gpu_backend.h"
 #include "tests/backends/reader.h"
+#include "tests/gpu_check/paper_device.h"
 #include "tests/gpu_check/standin.h"
 
 namespace reprise::test {
 namespace {
-
-// It runs nothing, and keeps the launches of each submission.
-class PaperDevice final : public gpu::Device {
-public:
-    explicit PaperDevice(gpu::DeviceInfo info) : info_(std::move(info)) {
-        info_.free_memory = info_.max_allocation = size_t{8} << 30;
-    }
-
-    [[nodiscard]] const gpu::DeviceInfo& info() const override { return info_; }
-    [[nodiscard]] const gpu::MatrixUnits* matrix_units() const override { return nullptr; }
-
-    std::unique_ptr<gpu::Memory> allocate(size_t bytes, gpu::Place place) override {
-        auto memory = std::make_unique<Block>();
-        if (place == gpu::Place::kHost) memory->storage.resize(bytes);
-        memory->bytes = bytes;
-        memory->host = memory->storage.data();
-        return memory;
-    }
-    void copy(gpu::Region /*from*/, gpu::Region /*to*/, size_t /*bytes*/) override {}
-
-    std::unique_ptr<gpu::Recording> record(std::span<const gpu::Launch> launches) override {
-        auto list = std::make_unique<LaunchList>();
-        list->launches.assign(launches.begin(), launches.end());
-        return list;
-    }
-    void replay(std::span<const gpu::Recording* const> recordings) override {
-        REQUIRE(++unfinished_ <= 2);
-        std::vector<gpu::Launch>& all = submissions.emplace_back();
-        for (const gpu::Recording* recording : recordings) {
-            std::ranges::copy(static_cast<const LaunchList*>(recording)->launches, std::back_inserter(all));
-        }
-    }
-    void wait() override { --unfinished_; }
-
-    std::vector<std::vector<gpu::Launch>> submissions;
-
-private:
-    struct Block : gpu::Memory {
-        std::vector<std::byte> storage;
-    };
-    struct LaunchList : gpu::Recording {
-        std::vector<gpu::Launch> launches;
-    };
-
-    gpu::DeviceInfo info_;
-    int unfinished_ = 0;
-};
 
 const gpu::DeviceInfo kSmallIntel{.type = gpu::DeviceType::kIntegrated, .lanes = 8, .watchdog_seconds = 2};
 const gpu::DeviceInfo kLargeRadeon{.multiprocessors = 96, .watchdog_seconds = 2};
@@ -64,7 +18,7 @@ const Program& small_qwen() {
         const std::vector<Standin> all = released_standins();
         ModelConfig config = std::ranges::find(all, "Qwen3.5 0.8B", &Standin::name)->config;
         config.vocab = 1024;
-        return make_standin(config, WeightType::kQ4_0);
+        return without_contents(make_standin(config, WeightType::kQ4_0));
     }();
     return program;
 }

@@ -1,6 +1,6 @@
 // gpu_check [cuda|vulkan] [DEVICE] [WORDS]: runs the backends' suite and whole models on a GPU, and then times the
 // stand-ins. WORDS keeps to the tests and stand-ins that have them in their names. `emulator 80` and `emulator 90`
-// name the emulator.
+// name the emulator. `count 0` and `count 1` run nothing, and count the launches on a described GPU.
 #include <algorithm>
 #include <catch2/catch_test_macros.hpp>
 #include <cstdlib>
@@ -12,7 +12,9 @@
 #include "backends/vulkan/vulkan_device.h"
 #include "tests/backends/devices.h"
 #include "tests/emulator/device.h"
+#include "tests/gpu_check/launch_counts.h"
 #include "tests/gpu_check/timing.h"
+#include "tests/gpu_check/workloads.h"
 
 namespace reprise::cuda {
 
@@ -24,7 +26,7 @@ std::span<const Kernel* const> primitive_kernels();
 namespace reprise::test {
 namespace {
 
-const char* const kUsage = "usage: gpu-check [cuda|vulkan] [DEVICE] [WORDS]";
+const char* const kUsage = "usage: gpu-check [cuda|vulkan|count] [DEVICE] [WORDS]";
 
 std::shared_ptr<gpu::Device> device;
 
@@ -64,6 +66,8 @@ void check(std::span<char*> arguments) {
         throw std::runtime_error(kUsage);
     }
     const int index = std::stoi(number);
+    const std::string words = arguments.size() > 2 ? arguments[2] : "";
+    if (api == "count") return count_launches(index, words);
     device = open(api, index);
     const gpu::DeviceInfo& info = device->info();
     std::printf("%s device %d: %s, driver %s\n\n", api.c_str(), index, info.name.c_str(), info.driver.c_str());
@@ -72,7 +76,6 @@ void check(std::span<char*> arguments) {
     std::vector<Standin> standins = software ? tiny_standins() : released_standins();
     if (!software) std::ranges::copy(lowbit_standins(), std::back_inserter(standins));
 
-    const std::string words = arguments.size() > 2 ? arguments[2] : "";
     const auto is_named = [&](const std::string& name) { return name.find(words) != std::string::npos; };
     std::erase_if(standins, [&](const Standin& standin) { return !is_named(standin.title()); });
     std::erase_if(test_cases, [&](const TestCase& test) {

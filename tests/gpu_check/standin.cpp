@@ -117,7 +117,7 @@ std::vector<Standin> lowbit_standins() {
     const std::vector<Standin> released = released_standins();
     std::vector<Standin> standins;
     const auto add = [&](const std::string& name, WeightType type) {
-        standins.emplace_back(*std::ranges::find(released, name, &Standin::name)).type = type;
+        standins.push_back({name, std::ranges::find(released, name, &Standin::name)->config, type, true});
     };
     for (const WeightTypeInfo& info : kWeightTypes) {
         if (gpu::format_of(info.type) >= gpu::kGroupBytes) add("Qwen3.5 4B", info.type);
@@ -129,7 +129,7 @@ std::vector<Standin> lowbit_standins() {
 
 Program make_standin(const ModelConfig& config, WeightType type) {
     const RandomWeights weights(config, [=](const std::string& name) { return type_for(name, type); });
-    return record_model(config, weights, false);
+    return record_model(config, weights, true);
 }
 
 }  // namespace reprise::test

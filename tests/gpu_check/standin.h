@@ -11,6 +11,7 @@ struct Standin {
     std::string name;
     ModelConfig config;
     WeightType type = WeightType::kQ4_K;  // to time it with
+    bool brief = false;                   // only its products differ from another one's, so few steps are timed
 
     [[nodiscard]] std::string title() const { return name + ", " + std::string(info_of(type).name); }
 };
@@ -23,6 +24,7 @@ std::vector<Standin> released_standins();
 std::vector<Standin> lowbit_standins();
 
 // A model with random weights, which times like a trained one. With Q4_K, it has Q6_K where a Q4_K_M file does.
+// It has an MTP head if `config.has_draft_block` is set.
 Program make_standin(const ModelConfig& config, WeightType type);
 
 }  // namespace reprise::test
