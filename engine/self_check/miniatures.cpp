@@ -13,9 +13,11 @@ namespace reprise {
 namespace {
 
 constexpr size_t kMiniatureRows = 67;  // that differ
-constexpr int kMostExpertColumns = 1024;
+constexpr int kMostExpertColumns = 512;
+// Sampling then takes several workgroups, and the head more than an H100 runs at once, which some kernels wait for.
+constexpr int kMostMiniatureVocab = 18432;
 // The CPU runs a miniature in the memory that every plan keeps for requests.
-constexpr size_t kMostMiniatureBytes = 48 * kMiB;
+constexpr size_t kMostMiniatureBytes = 52 * kMiB;
 
 using TypesByName = std::map<std::string, WeightType>;
 // A type of weight, and whether it is routed. Each has kernels of its own.
@@ -116,6 +118,7 @@ ModelConfig widened_miniature(const ModelConfig& config, const Program& model, i
     };
     ModelConfig small = miniature_of(config);
     small.ffn_width = columns(std::ranges::max(model.matrices, {}, &Matrix::cols).cols);
+    if (most_columns > kMiniatureSize) small.vocab = std::clamp(config.vocab, kMiniatureSize, kMostMiniatureVocab);
     if (small.experts.count > 0) {
         small.experts.width = columns(std::min(std::max(config.width, config.experts.width), kMostExpertColumns));
     }

@@ -104,6 +104,7 @@ TEST_CASE("a miniature has a long product with few rows, and fits wherever its m
         const auto longest = [](const Program& one) { return std::ranges::max(one.matrices, {}, &Matrix::cols); };
         CHECK(longest(miniature).cols == std::min(4096, longest(model).cols));
         CHECK(longest(miniature).rows == kMiniatureSize);
+        CHECK(miniature.matrices[miniature.head].rows > 132 * 128);  // a block for each of an H100's multiprocessors
         for (const size_t memory : {kGiB, 80 * kGiB}) {
             const gpu::DeviceInfo device{.free_memory = memory, .total_memory = memory, .max_allocation = memory};
             const Offload most{.expert_layers = config.layers, .whole_layers = config.layers, .embedding = true};
@@ -118,7 +119,7 @@ TEST_CASE("a miniature of large weights is narrower") {
     const Program miniature = full_miniatures(config, shaped_model(config, all_of_type(WeightType::kF32))).at(0);
     size_t bytes = 0;
     for (const Matrix& matrix : miniature.matrices) bytes += matrix.bytes();
-    CHECK(bytes <= 48 * kMiB);
+    CHECK(bytes <= 52 * kMiB);
 }
 
 }  // namespace reprise::test
