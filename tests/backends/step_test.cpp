@@ -16,16 +16,21 @@
 namespace reprise::test {
 namespace {
 
-std::unique_ptr<Backend> start(const Program& program, int threads) {
+std::unique_ptr<Backend> start(const Program& program, int threads, bool exact = true) {
 #ifndef REPRISE_GPU_CHECK
     if (!gpu_device()) return with_pools(make_cpu_backend(program, threads));
     // A program with layers is shared with the CPU in every way at once.
     if (program.layers() > 0) {
         const Offload offload{.expert_layers = kStackLayers, .whole_layers = 2, .embedding = true};
-        return with_pools(make_split_backend(program, offload, gpu_device(), {.exact = true, .threads = threads}));
+        return with_pools(make_split_backend(program, offload, gpu_device(), {.exact = exact, .threads = threads}));
     }
 #endif
-    return with_pools(make_gpu_backend(program, gpu_device(), {.exact = true, .threads = threads}));
+    return with_pools(make_gpu_backend(program, gpu_device(), {.exact = exact, .threads = threads}));
+}
+
+// On matrix units, if the device has them: for tests that compare bits, and not with a plain twin.
+std::unique_ptr<Backend> start_by_default(const Program& program, int threads) {
+    return start(program, threads, false);
 }
 
 // A CPU's kernels come in a variant for each instruction set.
@@ -352,14 +357,14 @@ TEST_CASE("results and state bits do not depend on steps, replay, checkpoints, n
             Random random(seed);
             const Program program = RandomProgram(seed, seed < 2, layers, kv_type).program;
             const std::vector<Token> tokens = random_tokens(random);
-            const auto straight = start(program, 1);
+            const auto straight = start_by_default(program, 1);
             Reader alone{0, tokens};
             const int mark = pick(random, 1, length - 1);
             alone.read_to(*straight, mark);
             const auto state_at_mark = bytes_of(*straight, Pool::kState, 0);
             alone.read_to(*straight, length);
 
-            const auto backend = start(program, 2 + static_cast<int>(seed % 2));
+            const auto backend = start_by_default(program, 2 + static_cast<int>(seed % 2));
             std::vector<Reader> crowd{{0, random_tokens(random)}, {1, tokens}, {2, tokens}};
             while (std::ranges::any_of(crowd, [&](const Reader& reader) { return reader.position < length; })) {
                 std::vector<SequenceStep> steps;
@@ -393,7 +398,7 @@ TEST_CASE("drafts change neither tokens nor state bits, whether all, some or non
     for (const Layers layers : hybrids()) {
         CAPTURE(static_cast<int>(layers));
         Random random(1);
-        const auto backend = start(RandomProgram(1, true, layers).program, 2);
+        const auto backend = start_by_default(RandomProgram(1, true, layers).program, 2);
         constexpr int kPrompt = 50;
         const int end = is_emulated() ? 90 : 300;
         Reader plain{0, random_tokens(random), kPrompt};
@@ -437,7 +442,7 @@ TEST_CASE("a sampled token feeds the next step unseen", "[device]") {
     for (const Layers layers : hybrids()) {
         CAPTURE(static_cast<int>(layers));
         Random random(2);
-        const auto backend = start(RandomProgram(2, false, layers).program, 2);
+        const auto backend = start_by_default(RandomProgram(2, false, layers).program, 2);
         if (!backend->traits().queues_steps) continue;
         Reader reader{0, random_tokens(random), 9};
         const SequenceStep prompt = reader.plan(9, true);
@@ -466,7 +471,7 @@ TEST_CASE("a sequence resumes from a copied page, and from buffers that were dow
     for (const auto& [layers, kv_type, cut] : resumptions) {
         CAPTURE(static_cast<int>(layers), static_cast<int>(kv_type), cut);
         Random random(3);
-        const auto backend = start(RandomProgram(4, false, layers, kv_type).program, 2);
+        const auto backend = start_by_default(RandomProgram(4, false, layers, kv_type).program, 2);
         // Nothing of a page's last tenant comes out with it.
         const std::vector stale(backend->traits().sizes.page, std::byte{0xFF});
         backend->upload(Pool::kPage, 0, stale);
@@ -497,7 +502,7 @@ TEST_CASE("NaN fails its own sequence, and leaves no trace in the buffers that i
     for (const auto& [layers, quantized, kv_type] : cases(2, 2, 1)) {
         CAPTURE(static_cast<int>(layers), quantized, static_cast<int>(kv_type));
         Random random(4);
-        const auto backend = start(RandomProgram(0, quantized == 1, layers, kv_type).program, 2);
+        const auto backend = start_by_default(RandomProgram(0, quantized == 1, layers, kv_type).program, 2);
         Reader clean{0, random_tokens(random)};
         clean.advance(*backend, 10);
 
@@ -527,7 +532,7 @@ TEST_CASE("NaN in the row of a rejected draft does no harm", "[device]") {
         std::vector<float> values = values_of(embedding);
         std::fill_n(values.begin(), embedding.cols, NAN);  // token 0
         embedding = matrix_of(WeightType::kF32, embedding.rows, embedding.cols, values);
-        const auto backend = start(program, 2);
+        const auto backend = start_by_default(program, 2);
 
         Random random(4);
         Reader plain{.id = 0, .tokens = random_tokens(random), .prompt_length = 10, .sampling = &never_zero};

@@ -7,6 +7,9 @@ namespace reprise::test {
 // Passes everything on to the test device, for tests that watch or change one part of it.
 class WrappedDevice : public gpu::Device {
 public:
+    WrappedDevice() = default;
+    explicit WrappedDevice(std::shared_ptr<gpu::Device> inner) : inner_(std::move(inner)) {}
+
     [[nodiscard]] const gpu::DeviceInfo& info() const override { return inner_->info(); }
     [[nodiscard]] const gpu::MatrixUnits* matrix_units() const override { return inner_->matrix_units(); }
 
