@@ -40,10 +40,11 @@ if(REPRISE_VULKAN)
     endforeach()
     add_test(NAME self_check COMMAND test_engine "[gpu]")
     add_test(NAME gpu_check COMMAND gpu_check vulkan 0 "whole models")
-    add_test(NAME gpu_timing COMMAND gpu_check vulkan 0 "tiny Qwen3.5 MoE")
+    add_test(NAME gpu_timing COMMAND gpu_check vulkan 0 "tiny Qwen3.5,1 stream,at 256")
+    add_test(NAME gpu_sampler_timing COMMAND gpu_check vulkan 0 "sampling alone")
     add_test(NAME gpu_check_of_nothing COMMAND gpu_check vulkan 0 "no such words")
-    set_tests_properties(self_check gpu_check gpu_timing gpu_check_of_nothing PROPERTIES ENVIRONMENT "${lavapipe}"
-        FAIL_REGULAR_EXPRESSION "Validation (Error|Warning)")
+    set_tests_properties(self_check gpu_check gpu_timing gpu_sampler_timing gpu_check_of_nothing
+        PROPERTIES ENVIRONMENT "${lavapipe}" FAIL_REGULAR_EXPRESSION "Validation (Error|Warning)")
     set_tests_properties(gpu_check_of_nothing PROPERTIES PASS_REGULAR_EXPRESSION "gpu-check: nothing has")
 endif()
 

@@ -1,6 +1,7 @@
 // gpu_check [cuda|vulkan] [DEVICE] [WORDS]: runs the backends' suite and whole models on a GPU, and then times the
-// stand-ins. WORDS keeps to the tests and stand-ins that have them in their names. `emulator 80` and `emulator 90`
-// name the emulator. `count 0` and `count 1` run nothing, and count the launches on a described GPU.
+// sampler and the stand-ins. WORDS are phrases between commas, and keep to the tests and timings that have them all in
+// their names. `emulator 80` and `emulator 90` name the emulator.
+// `count 0` and `count 1` run nothing, and count the launches on a described GPU.
 #include <algorithm>
 #include <catch2/catch_test_macros.hpp>
 #include <cstdlib>
@@ -14,7 +15,6 @@
 #include "tests/emulator/device.h"
 #include "tests/gpu_check/launch_counts.h"
 #include "tests/gpu_check/timing.h"
-#include "tests/gpu_check/workloads.h"
 
 namespace reprise::cuda {
 
@@ -76,16 +76,20 @@ void check(std::span<char*> arguments) {
     std::vector<Standin> standins = software ? tiny_standins() : released_standins();
     if (!software) std::ranges::copy(lowbit_standins(), std::back_inserter(standins));
 
-    const auto is_named = [&](const std::string& name) { return name.find(words) != std::string::npos; };
-    std::erase_if(standins, [&](const Standin& standin) { return !is_named(standin.title()); });
+    const int scale = software ? 32 : 1;
+    std::vector<Timing> timings = sampling_timings(words, scale);
+    std::ranges::copy(step_timings(standins, words, scale), std::back_inserter(timings));
     std::erase_if(test_cases, [&](const TestCase& test) {
-        return !is_named(test.name) || !(test.tags.ends_with("gpu]") || test.tags == "[device]");
+        return !has_words(test.name, words) || !(test.tags.ends_with("gpu]") || test.tags == "[device]");
     });
-    if (test_cases.empty() && standins.empty()) throw std::runtime_error("nothing has \"" + words + "\" in its name");
+    if (test_cases.empty() && timings.empty()) throw std::runtime_error("nothing has \"" + words + "\" in its name");
 
     for (const TestCase& test : test_cases) run_test(test);
     if (failures > 0) throw std::runtime_error(std::to_string(failures) + " checks failed");
-    for (const Standin& standin : standins) time_standin(standin, software ? 32 : 1);
+    if (!timings.empty()) {
+        const DeviceRates rates = measure_rates(scale);
+        for (const Timing& timing : timings) timing(rates);
+    }
     std::puts("\ngpu-check passed");
 }
 

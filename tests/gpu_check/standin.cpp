@@ -14,8 +14,6 @@
 namespace reprise::test {
 namespace {
 
-constexpr int kQwenVocab = 248320;
-
 struct Size {
     int width;
     int layers;
@@ -125,6 +123,10 @@ std::vector<Standin> lowbit_standins() {
     add("Qwen3.5 27B", WeightType::kIQ2_S);
     add("Qwen3.5 35B-A3B", WeightType::kIQ2_XXS);
     return standins;
+}
+
+ModelConfig wide_layer(int width) {
+    return qwen3({width, 1, 2 * width, kTinyVocab}, {width / 128, width / 128});
 }
 
 Program make_standin(const ModelConfig& config, WeightType type) {

@@ -6,6 +6,7 @@
 namespace reprise::test {
 
 inline constexpr int kTinyVocab = 300;
+inline constexpr int kQwenVocab = 248320;
 
 struct Standin {
     std::string name;
@@ -22,6 +23,8 @@ std::vector<Standin> released_standins();
 // The 4B with every matrix of one type, for each that GPUs keep in a low-bit format; and the two large models, shrunk
 // for a 12 GB card.
 std::vector<Standin> lowbit_standins();
+// One layer of a transformer, which is nearly all large products.
+ModelConfig wide_layer(int width);
 
 // A model with random weights, which times like a trained one. With Q4_K, it has Q6_K where a Q4_K_M file does.
 // It has an MTP head if `config.has_draft_block` is set.

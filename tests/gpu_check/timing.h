@@ -1,10 +1,18 @@
 #pragma once
 
-#include "tests/gpu_check/standin.h"
+#include <functional>
+#include <string_view>
+#include <vector>
+
+#include "tests/gpu_check/ceilings.h"
 
 namespace reprise::test {
 
-// Prints the speed of a stand-in on the test device, and where the time goes. `scale` divides the work.
-void time_standin(const Standin& standin, int scale);
+// Prints some speeds on the test device, each beside its ceiling.
+using Timing = std::function<void(const DeviceRates&)>;
+
+// Each returns those that `words` selects. `scale` divides the work.
+std::vector<Timing> sampling_timings(std::string_view words, int scale);
+std::vector<Timing> step_timings(const std::vector<Standin>& standins, std::string_view words, int scale);
 
 }  // namespace reprise::test
