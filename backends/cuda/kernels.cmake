@@ -3,7 +3,6 @@ set(REPRISE_TENSOR_KERNELS
     narrow_matmul_1:narrow_matmul.kernel:TOKENS=1
     narrow_matmul_16:narrow_matmul.kernel:TOKENS=16
     tensor_matmul:tensor_matmul.kernel
-    tensor_matmul_lowbit:tensor_matmul.kernel:LOWBIT
     tensor_finish:tensor_finish.kernel
     tensor_attend_64:tensor_attend.kernel:HEAD=64
     tensor_attend_128:tensor_attend.kernel:HEAD=128
@@ -16,9 +15,6 @@ set(REPRISE_TENSOR_KERNELS
 # For compute capability 9.0 alone.
 set(REPRISE_WARPGROUP_KERNELS
     warpgroup_matmul_64:warpgroup_matmul.kernel:TOKENS=64:RESIDENT_GROUPS=2
-    warpgroup_matmul_64_lowbit:warpgroup_matmul.kernel:TOKENS=64:RESIDENT_GROUPS=2:LOWBIT
     warpgroup_matmul_128:warpgroup_matmul.kernel:TOKENS=128:IN_TURN
-    warpgroup_matmul_128_lowbit:warpgroup_matmul.kernel:TOKENS=128:IN_TURN:LOWBIT
     warpgroup_matmul_256:warpgroup_matmul.kernel:TOKENS=256
-    warpgroup_matmul_256_lowbit:warpgroup_matmul.kernel:TOKENS=256:LOWBIT
 )

@@ -36,10 +36,10 @@ struct WideKernel {
     int least_bucket;
 };
 
-constexpr WideKernel kWarpKernels[] = {{"tensor_matmul_lowbit", 64, 2, 1.5, true, 1}};
-constexpr WideKernel kWarpgroupKernels[] = {{"warpgroup_matmul_64_lowbit", 64, 2, 1.2, false, 1},
-                                            {"warpgroup_matmul_128_lowbit", 128, 1, 1, true, 1},
-                                            {"warpgroup_matmul_256_lowbit", 256, 1, 1.8, false, 256}};
+constexpr WideKernel kWarpKernels[] = {{"tensor_matmul", 64, 2, 1.5, true, 1}};
+constexpr WideKernel kWarpgroupKernels[] = {{"warpgroup_matmul_64", 64, 2, 1.2, false, 1},
+                                            {"warpgroup_matmul_128", 128, 1, 1, true, 1},
+                                            {"warpgroup_matmul_256", 256, 1, 1.8, false, 256}};
 
 struct WideChoice {
     const WideKernel* kernel;
@@ -108,29 +108,30 @@ void TensorCores::add_wide(const MatmulJob& job, int segments, std::vector<Launc
     WideMatmulParams params{.pass = job.tile_source(),
                             .source = rounded.target,
                             .factors = rounded.factors,
-                            .parts = job.parts,
                             .cols = job.cols,
                             .splits = splits,
                             .turns = segments / splits,
                             .half_turns = std::max(segments / 2, 2)};
     for (int i = 0; i <= segments; ++i) params.first_steps[i] = groups_for(job.cols, kStepCols) * i / segments;
 
-    std::vector<Launch> finishes;
-    for (const Product& product : job.products) {
-        const DeviceMatrix gate = product.gate.value_or(DeviceMatrix{});
-        params.product = job.info(product.weights, product.out, job.flags(product));
-        params.gate = gate.address;
-        params.gate_format = gate.format;
-        const Grid grid{job.tiles(kernel->tile_rows), blocks_of(job, product), splits};
-        Launch& launch = launches.emplace_back(lowbit_if(product.is_lowbit(), kernel->name), grid, params);
-        launch.overlaps = &product != job.products.data();
-        launch.bytes = job.bytes_read(product.weights) + job.bytes_read(gate);
-        if (splits == 1) continue;
-        finishes.emplace_back("tensor_finish", Grid{job.bucket, groups_for(params.product.rows, 256)}, params)
-            .overlaps = launch.overlaps;
-        params.parts += sizeof(float) * splits * job.bucket * (product.weights.rows + gate.rows);
+    for (const std::vector<Product>& phase : job.phases()) {
+        std::vector<Launch> finishes;
+        params.parts = job.parts;
+        for (const Product& product : phase) {
+            const DeviceMatrix gate = product.gate.value_or(DeviceMatrix{});
+            params.product = job.info(product.weights, product.out, job.flags(product));
+            params.gate = gate.address;
+            const Grid grid{job.tiles(kernel->tile_rows), blocks_of(job, product), splits};
+            Launch& launch = launches.emplace_back(kernel->name, grid, params);
+            launch.overlaps = &product != phase.data();
+            launch.bytes = job.bytes_read(product.weights) + job.bytes_read(gate);
+            if (splits == 1) continue;
+            finishes.emplace_back("tensor_finish", Grid{job.bucket, groups_for(params.product.rows, 256)}, params);
+            finishes.back().overlaps = launch.overlaps;
+            params.parts += sizeof(float) * splits * job.bucket * (product.weights.rows + gate.rows);
+        }
+        launches.insert(launches.end(), finishes.begin(), finishes.end());
     }
-    launches.insert(launches.end(), finishes.begin(), finishes.end());
 }
 
 std::string_view TensorCores::attention_kernel(const AttentionShape& shape) const {

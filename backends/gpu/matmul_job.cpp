@@ -1,10 +1,25 @@
 #include "backends/gpu/matmul_job.h"
 
 #include <cmath>
+#include <stdexcept>
 
 #include "backends/gpu/weights.h"
 
 namespace reprise::gpu {
+
+std::vector<std::vector<Product>> MatmulJob::phases() const {
+    std::vector<Product> gates;
+    std::vector<Product> rest = products;
+    for (Product& product : rest) {
+        if (product.gate && accumulate) throw std::logic_error("a gated product cannot accumulate");
+        if (!product.gate || product.gate->format == product.weights.format) continue;
+        gates.push_back({*product.gate, {}, product.out});
+        product.gate.reset();
+        product.gate_is_in_out = true;
+    }
+    if (gates.empty()) return {rest};
+    return {gates, rest};
+}
 
 int MatmulJob::weight_rows() const {
     int rows = 0;
@@ -13,7 +28,7 @@ int MatmulJob::weight_rows() const {
 }
 
 int MatmulJob::flags(const Product& product) const {
-    const int flags = accumulate ? kAccumulates : 0;
+    const int flags = product.gate_is_in_out ? kGatesOut : accumulate ? kAccumulates : 0;
     switch (product.activation) {
         case Activation::kNone: break;
         case Activation::kTanh: return flags | kTanh;

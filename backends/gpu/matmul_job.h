@@ -43,9 +43,9 @@ struct Product {
     std::optional<DeviceMatrix> gate;
     Address out = 0;  // f32 [row][stride_of(rows of weights)]
     Activation activation = Activation::kNone;
+    bool gate_is_in_out = false;  // an earlier phase has left it there
 
     [[nodiscard]] bool holds_floats() const { return weights.holds_floats() && (!gate || gate->holds_floats()); }
-    [[nodiscard]] bool is_lowbit() const { return weights.is_lowbit() || (gate && gate->is_lowbit()); }
 };
 
 // A kernel that takes low-bit formats too, or its twin without the suffix, which is leaner.
@@ -97,6 +97,8 @@ struct MatmulJob {
                 matrix.format | flags | (routing ? kRouted : 0)};
     }
 
+    // Kernels take a gate only in its product's format. Any other is a product of its own, in a phase before the rest.
+    [[nodiscard]] std::vector<std::vector<Product>> phases() const;
     // Of all its matrices and their gates.
     [[nodiscard]] int weight_rows() const;
     // The flags that say what becomes of a product.

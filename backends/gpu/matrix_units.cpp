@@ -1,16 +1,9 @@
 #include "backends/gpu/matrix_units.h"
 
-#include <algorithm>
-
 namespace reprise::gpu {
 
-// A matrix and its gate may be of two quantised formats, but not of any other two.
 bool MatrixUnits::takes(const MatmulJob& job) {
-    return job.cols % 32 == 0 && std::ranges::all_of(job.products, [](const Product& product) {
-               const DeviceMatrix& gate = product.gate ? *product.gate : product.weights;
-               return gate.format == product.weights.format ||
-                      (!gate.holds_floats() && !product.weights.holds_floats());
-           });
+    return job.cols % 32 == 0;
 }
 
 bool MatrixUnits::takes(const AttentionShape& shape) {

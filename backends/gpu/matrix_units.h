@@ -13,7 +13,7 @@ class MatrixUnits {
 public:
     virtual ~MatrixUnits() = default;
 
-    // These two ask only about shapes and formats, so the answer is the same in every step.
+    // These two ask only about shapes, so the answer is the same in every step.
     [[nodiscard]] static bool takes(const MatmulJob& job);
     [[nodiscard]] static bool takes(const AttentionShape& shape);
 

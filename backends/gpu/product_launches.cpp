@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <span>
-#include <stdexcept>
 
 namespace reprise::gpu {
 namespace {
@@ -51,28 +50,16 @@ void add_terms(const MatmulJob& job, const ProductKernel& kernel, std::span<cons
 
 void add_products(const MatmulJob& job, const ProductKernel& for_quantized, const ProductKernel& for_floats,
                   std::vector<Launch>& launches) {
-    std::vector<Term> early_gates;  // they go into the output
-    std::vector<Term> products;
-    for (const Product& product : job.products) {
-        const auto& [weights, gate, out, activation] = product;
-        const int flags = job.flags(product);
-        if (!gate) {
-            products.push_back({weights, out, flags});
-        } else if (job.accumulate) {
-            throw std::logic_error("a gated product cannot accumulate");
-        } else if (gate->format == weights.format) {
-            products.insert(products.end(), {{weights, out, flags | kGatedByNext}, {*gate, 0, 0}});
-        } else {
-            early_gates.push_back({*gate, out, 0});
-            products.push_back({weights, out, flags | kGatesOut});
+    for (const std::vector<Product>& phase : job.phases()) {
+        std::vector<Term> terms[2];  // by their kernel
+        for (const Product& product : phase) {
+            std::vector<Term>& own = terms[product.holds_floats() && for_floats != for_quantized];
+            own.push_back({product.weights, product.out, job.flags(product) | (product.gate ? kGatedByNext : 0)});
+            if (product.gate) own.push_back({*product.gate, 0, 0});
         }
-    }
-    for (std::vector<Term>* terms : {&early_gates, &products}) {
         const size_t first = launches.size();
-        const auto floats = std::ranges::stable_partition(
-            *terms, [&](const Term& term) { return !term.matrix.holds_floats() || for_floats == for_quantized; });
-        add_terms(job, for_quantized, {terms->begin(), floats.begin()}, launches);
-        add_terms(job, for_floats, floats, launches);
+        add_terms(job, for_quantized, terms[0], launches);
+        add_terms(job, for_floats, terms[1], launches);
         for (size_t i = first + 1; i < launches.size(); ++i) launches[i].overlaps = true;
     }
 }

@@ -20,7 +20,7 @@ struct ProductKernel {
     bool operator==(const ProductKernel&) const = default;
 };
 
-// Appends launches that run side by side. Gates of another format than their products have launches before those.
+// Appends, for each of the job's phases, launches that run side by side.
 void add_products(const MatmulJob& job, const ProductKernel& for_quantized, const ProductKernel& for_floats,
                   std::vector<Launch>& launches);
 

@@ -153,10 +153,8 @@ TEST_CASE("on a GPU a product has the same bits whichever types share its launch
                       .scratch = bench.put(std::vector<std::byte>(rounded_bytes(bucket, kCols)))};
         std::vector<Launch> launches;
         for (int i = 0; i < 2 * count; ++i) {
-            const DeviceMatrix& matrix = weights[i % count];
-            DeviceMatrix gate = weights[(i + 1) % count];
-            if (units != nullptr && (matrix.holds_floats() || gate.holds_floats())) gate = matrix;  // or they decline
-            job.products.push_back({matrix, i < count ? std::nullopt : std::optional(gate),
+            job.products.push_back({weights[i % count],
+                                    i < count ? std::nullopt : std::optional(weights[(i + 1) % count]),
                                     out + sizeof(float) * i * 2 * stride_of(kOutputs)});
             if (std::ssize(job.products) < together) continue;
             MatmulLowering{units, gpu_device()->info().lanes}.add({&job, 1}, launches);

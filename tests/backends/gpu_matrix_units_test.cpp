@@ -127,11 +127,11 @@ TEST_CASE("matrix units multiply every weight type as plain loops do, and alike 
             CAPTURE(info.name, gated, ++round);
             // The sizes leave part of the last tile empty in each direction.
             const int cols = info.block_values == 256 ? 512 : round % 3 == 0 ? 256 : 160 + 384 * (round % 5 % 2);
-            // Plain and low-bit formats each meet gates of both kinds.
+            // Gates are of the same type, or of another, which takes a phase of its own.
             const WeightType other = round % 4 == 0 ? WeightType::kQ8_0
                                      : cols == 512  ? WeightType::kIQ2_XS
                                                     : WeightType::kMXFP4;
-            const WeightType gate = info.block_values == 1 || round % 3 == 0 ? info.type : other;
+            const WeightType gate = round % 3 == 0 ? info.type : other;
             UnitProduct product({info.type, gated ? std::optional(gate) : std::nullopt, 141, cols, 35, round % 3 == 1,
                                  !gated && round % 4 == 1});
             const std::vector<float> all = product.run(64, 35);
@@ -142,7 +142,7 @@ TEST_CASE("matrix units multiply every weight type as plain loops do, and alike 
         }
     }
     const bool cuda = gpu_device()->info().api == "cuda";
-    for (const char* name : {"narrow_matmul_1", "narrow_matmul_16", "tensor_matmul", "tensor_matmul_lowbit"}) {
+    for (const char* name : {"narrow_matmul_1", "narrow_matmul_16", "tensor_matmul"}) {
         CHECK(kernels.contains(name) == cuda);
     }
     CHECK((cuda || kernels.size() == 7));
@@ -173,7 +173,7 @@ TEST_CASE("long products have the same bits from every width of tile, side by si
     }
     if (gpu_device()->info().api != "cuda") return;
     CHECK(splits == std::set<std::pair<int, int>>{{1, 2}, {2, 2}, {1, 4}, {2, 4}, {4, 4}, {1, 8}, {2, 8}, {8, 8}});
-    CHECK(kernels.contains("warpgroup_matmul_128_lowbit") == kernels.contains("warpgroup_matmul_128"));
+    CHECK((gpu_device()->info().name != "emulated sm_90" || kernels.contains("warpgroup_matmul_128")));
 }
 
 TEST_CASE("the tiles of long prompts have the bits of one row", "[units][.gpu]") {
@@ -182,7 +182,7 @@ TEST_CASE("the tiles of long prompts have the bits of one row", "[units][.gpu]")
         const std::vector<float> all = product.run(32768, 300, 0);
         CHECK(product.error_of(all) < kRounding);
         if (gpu_device()->info().name == "emulated sm_90") {
-            CHECK(product.launches.back().kernel.starts_with("warpgroup_matmul_256"));
+            CHECK(product.launches.back().kernel == "warpgroup_matmul_256");
         }
         product.check_bits(all, 1, 1);
     }

@@ -22,7 +22,6 @@ struct WideMatmulParams {
     Address gate;   // or 0
     Address parts;  // if the columns are split: f32 [row][split][product, and any gate][row of weights]
     ProductInfo product;
-    int gate_format;
     int cols;
     int splits;      // workgroups that share out the segments: 1, 2 or one for each
     int turns;       // the segments of each

@@ -24,6 +24,9 @@ if (gated) {
 if ((p.product.format & kAccumulates) != 0) {
     UNROLL for (int i = 0; i < SUMS; ++i) sums[i] += PRESENT(i) ? load_float(TARGET(i), ROW(i)) : 0.0f;
 }
+if ((p.product.format & kGatesOut) != 0) {
+    UNROLL for (int i = 0; i < SUMS; ++i) sums[i] *= silu(PRESENT(i) ? load_float(TARGET(i), ROW(i)) : 0.0f);
+}
 UNROLL for (int i = 0; i < SUMS; ++i) {
     if (PRESENT(i) && !OF_GATE(i)) store_float(TARGET(i), ROW(i), sums[i]);
 }

@@ -119,9 +119,6 @@ FN void attend_span(AttendParams op, Span span) {
 }
 
 KERNEL(AttendParams, 256) {
-    // Counting down, and reading the pass again for each span, spares registers.
-    for (int left = load_Pass(p.pass, 0).span_count - GROUP_Y; left > 0; left -= GROUPS_Y) {
-        Pass pass = load_Pass(p.pass, 0);
-        attend_span(p, load_Span(pass.spans, pass.span_count - left));
-    }
+    Pass pass = load_Pass(p.pass, 0);
+    for (int index = GROUP_Y; index < pass.span_count; index += GROUPS_Y) attend_span(p, load_Span(pass.spans, index));
 }

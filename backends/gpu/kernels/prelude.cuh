@@ -15,7 +15,7 @@
 #define KEEP_ROLLED _Pragma("unroll 1")
 
 #define LANES 32
-#define THREAD int(threadIdx.x)
+#define THREAD int(threadIdx.x & 1023u)  // or the compiler allows for a sign in every division
 #define GROUP_X int(blockIdx.x)
 #define GROUP_Y int(blockIdx.y)
 #define GROUP_Z int(blockIdx.z)
