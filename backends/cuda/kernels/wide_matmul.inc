@@ -25,6 +25,9 @@ FN Planes planes_in(int type, const WideMatmulParams& job, bool second, int expe
                      experts * job.product.rows, job.cols);
 }
 
+// For a lambda, whose sums would otherwise pass through memory.
+#define INLINED __attribute__((always_inline))
+
 // Calls `multiply.template operator()<type>()` with the product's format.
 template <class Multiply>
 FN void with_type_of(const WideMatmulParams& job, Multiply multiply) {

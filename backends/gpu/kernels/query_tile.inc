@@ -32,7 +32,9 @@ SHARED vec4 query_scales[kTileQueries];     // the top and mass of earlier segme
 
 #ifdef Q8
 #define PLANE_BYTES q8_plane_bytes(HEAD)
-FN uvec2 halves_of_codes(uint codes, float scale) { return halves_of_bytes(codes, 128u, both_halves(scale), 0u); }
+FN uvec2 halves_of_codes(uint codes, float scale) {
+    return halves_of_bytes(codes, 128u, both_halves(scale), both_halves(-0.0f));
+}
 FN vec4 in_order(vec4 sums) { return vec4(sums.x, sums.z, sums.y, sums.w); }  // undoes that function's order
 #else
 #define PLANE_BYTES (2 * kPagePositions * HEAD)

@@ -85,13 +85,14 @@ FN Unpacked unpack_weights(int type, Planes planes, RawWeights raw, int index) {
     return weights;
 }
 
-// Codes count from the middle of their range, so that little is lost by rounding their scale and min to f16.
+// Codes count from the middle of their range, so that little is lost by rounding their scale and min to f16. With no
+// min, -0 is added: a compiler may make that a multiplication, and even the sign of a zero must not change then.
 FN uvec4 eight_of_codes(Group group, int format, int part) {
     bool has_min = (format & kHasMin) != 0;
     bool is_signed = !has_min && ((format & kBitsMask) == 8 || format >= kGroupBytes);
     uint middle = is_signed ? 128u : 1u << ((format & kBitsMask) - 1);
     float scale = part < 2 ? group.first_scale : group.second_scale;
-    float low = has_min ? fma(scale, float(middle), part < 2 ? group.first_min : group.second_min) : 0.0f;
+    float low = has_min ? fma(scale, float(middle), part < 2 ? group.first_min : group.second_min) : -0.0f;
     uvec4 bytes = (part < 2 ? group.first : group.second) ^ (is_signed ? 0x80808080u : 0u);
     uvec2 first = halves_of_bytes(bytes[part % 2 * 2], middle, both_halves(scale), both_halves(low));
     uvec2 second = halves_of_bytes(bytes[part % 2 * 2 + 1], middle, both_halves(scale), both_halves(low));
