@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
 
 #include "backends/gpu/work_time.h"
 #include "backends/runner/runner.h"
@@ -35,10 +34,10 @@ public:
 
     void run(const PassPlan& pass) override {
         const int bucket = bucket_for(pass.size());
-        owner_.enqueue({Key::kOps, kTrunkPass + pass.depth, bucket, work_},
-                       slowest_seconds(owner_.model_, owner_.works_[work_].ops, pass, bucket));
+        owner_.recordings_.add({Section::kOps, kTrunkPass + pass.depth, bucket, work_},
+                               slowest_seconds(owner_.model_, owner_.works_[work_].ops, pass, bucket));
     }
-    void submit() override { done_ = owner_.queue_.submit(); }
+    void submit() override { done_ = owner_.recordings_.submit(); }
     void wait() override { owner_.queue_.wait(done_); }
 
 private:
@@ -52,17 +51,20 @@ GpuPartition::GpuPartition(Program program, std::shared_ptr<Device> device, cons
     : device_(std::move(device)),
       program_(std::move(program)),
       weights_(program_, *device_, options.threads, pinned),
+      trimmed_head_(TrimmedHead::make(program_, *device_, options.threads, limits)),
       workspace_(program_, *device_, limits),
       model_{program_,        weights_, workspace_, options.exact ? nullptr : device_->matrix_units(),
              device_->info(), limits},
       sampler_(*device_, weights_[program_.head].rows, limits.tile_rows, 2 * limits.samples()),
       queue_(*device_),
       buffers_(*device_, queue_, program_.sizes, page_layout(program_)),
-      in_flight_{make_in_flight(0), make_in_flight(1)} {
+      in_flight_{make_in_flight(0), make_in_flight(1)},
+      recordings_(*device_, queue_, [this](const Section& section) { return lower(section); }) {
     program_.matrices.clear();  // closes the files
     allocate_inputs(kFirstInputBytes);
     for (int bucket = 1; bucket <= limits.tile_rows && records_ahead(); bucket *= 2) {
-        device_->record(lower({Key::kLogits, kTrunkPass, bucket}));
+        device_->record(lower({Section::kLogits, kTrunkPass, bucket}));
+        if (trimmed_head_) device_->record(lower({Section::kTrimmedLogits, kTrunkPass, bucket}));
     }
 }
 
@@ -74,7 +76,8 @@ GpuPartition::~GpuPartition() {
 }
 
 size_t GpuPartition::bytes_for(const Program& program, const DeviceInfo& device, StepLimits limits) {
-    return Weights::bytes_for(program) + Workspace::bytes_for(program, limits) +
+    return Weights::bytes_for(program) + TrimmedHead::bytes_for(program, limits) +
+           Workspace::bytes_for(program, limits) +
            Sampler::bytes_for(program.matrices[program.head].rows, limits.tile_rows) +
            DeviceBuffers::slack_bytes(device) + kSpareBytes;
 }
@@ -93,7 +96,7 @@ std::unique_ptr<Stage> GpuPartition::make_stage(StageWork work) {
     const size_t index = works_.size();
     works_.push_back(std::move(work));
     for (int bucket = 1; bucket <= bucket_for(model_.limits.rows) && records_ahead(); bucket *= 2) {
-        record({Key::kOps, kTrunkPass, bucket, index});
+        recordings_.record_ahead({Section::kOps, kTrunkPass, bucket, index});
     }
     return std::make_unique<OpRange>(*this, index);
 }
@@ -105,26 +108,27 @@ std::unique_ptr<Stage> GpuPartition::make_draft_stage() {
 }
 
 void GpuPartition::begin(const StepPlan& plan) {
-    queue_.clear();
+    recordings_.begin();
     current_ = &in_flight_[plan.number % 2];
     const size_t bytes = describe(plan);
     std::ranges::copy(std::as_bytes(current_->tables.passes()), current_->inputs->host);
     const FetchJob job{{.copies = current_->fetch_job->address + offsetof(FetchJob, copy), .copy_count = 1},
                        {current_->inputs->address, inputs_->address, static_cast<int>(bytes / 16)}};
     std::memcpy(current_->fetch_job->host, &job, sizeof job);
-    queue_.add(*current_->fetch);
+    recordings_.add({Section::kFetch, static_cast<int>(plan.number % 2)});
     enqueue_copies(kFirstCopiesPass);
 }
 
 void GpuPartition::sample(const PassPlan& pass) {
-    for (const auto [index, rows] : current_->tables.tiles_of(pass)) {
-        enqueue({Key::kLogits, index, bucket_for(rows)}, slowest_logits_seconds(model_, bucket_for(rows)));
+    for (const auto [index, rows, trimmed] : current_->tables.tiles_of(pass)) {
+        recordings_.add({trimmed ? Section::kTrimmedLogits : Section::kLogits, index, bucket_for(rows)},
+                        slowest_logits_seconds(model_, bucket_for(rows)));
     }
 }
 
 void GpuPartition::end() {
     enqueue_copies(kLastCopiesPass);
-    current_->done = queue_.submit();
+    current_->done = recordings_.submit();
 }
 
 const StepOutput& GpuPartition::finish(const StepPlan& plan) {
@@ -135,9 +139,8 @@ const StepOutput& GpuPartition::finish(const StepPlan& plan) {
 }
 
 GpuPartition::InFlight GpuPartition::make_in_flight(int half) {
-    auto job = device_->allocate(sizeof(FetchJob), Place::kHost);
-    auto fetch = device_->record(std::array{Launch("copy", Grid{16}, CopyParams{job->address})});
-    return {StepTables(model_, *device_, buffers_, sampler_, half), nullptr, std::move(job), std::move(fetch)};
+    return {StepTables(model_, *device_, buffers_, sampler_, trimmed_head_.get(), half), nullptr,
+            device_->allocate(sizeof(FetchJob), Place::kHost)};
 }
 
 // Recordings hold the address of the inputs, so they go too.
@@ -146,6 +149,7 @@ void GpuPartition::allocate_inputs(size_t bytes) {
     recordings_.clear();
     inputs_ = device_->allocate(bytes, Place::kDevice);
     for (InFlight& step : in_flight_) step.inputs = device_->allocate(bytes, Place::kHost);
+    for (const int half : {0, 1}) recordings_.record_ahead({Section::kFetch, half});
 }
 
 // Returns the size of the step's inputs.
@@ -160,48 +164,35 @@ size_t GpuPartition::describe(const StepPlan& plan) {
 }
 
 void GpuPartition::enqueue_copies(int pass) {
-    if (current_->tables.passes()[pass].copy_count > 0) enqueue({Key::kCopies, pass});
+    if (current_->tables.passes()[pass].copy_count > 0) recordings_.add({Section::kCopies, pass});
 }
 
-void GpuPartition::enqueue(const Key& key, double seconds) {
-    const size_t wanted = seconds > 0 ? static_cast<size_t>(std::ceil(seconds / queue_.most_seconds())) : 1;
-    const auto& pieces = record(key, std::bit_ceil(wanted)).pieces;
-    for (const auto& piece : pieces) queue_.add(*piece, seconds / static_cast<double>(pieces.size()));
-}
-
-// Layers repeat, so equal numbers of launches take about equal times. A cut changes no launch, and so no bit.
-const GpuPartition::Recorded& GpuPartition::record(const Key& key, size_t pieces) {
-    Recorded& recorded = recordings_[key];
-    if (recorded.wanted >= pieces) return recorded;
-    const std::vector<Launch> launches = lower(key);
-    Recorded cut{pieces};
-    for (size_t first = 0, end = 0; first < launches.size(); first = end) {
-        end = std::max(first + 1, launches.size() * (cut.pieces.size() + 1) / pieces);
-        while (end < launches.size() && launches[end].overlaps) ++end;
-        cut.pieces.push_back(device_->record(std::span(launches).subspan(first, end - first)));
-    }
-    if (!recorded.pieces.empty()) queue_.drain();
-    return recorded = std::move(cut);
-}
-
-std::vector<Launch> GpuPartition::lower(const Key& key) const {
-    const Address pass = inputs_->address + sizeof(Pass) * key.pass;
+std::vector<Launch> GpuPartition::lower(const Section& section) const {
+    const Address pass = inputs_->address + sizeof(Pass) * section.pass;
     std::vector<Launch> launches;
-    Lowering lowering(model_, pass, key.bucket, launches);
-    switch (key.kind) {
-        case Key::kCopies: launches.emplace_back("copy", Grid{32, 8}, CopyParams{pass}); break;
-        case Key::kOps: {
-            const StageWork& work = works_[key.work];
+    Lowering lowering(model_, pass, section.bucket, launches);
+    switch (section.kind) {
+        case Section::kFetch:
+            launches.emplace_back("copy", Grid{16}, CopyParams{in_flight_[section.pass].fetch_job->address});
+            break;
+        case Section::kCopies: launches.emplace_back("copy", Grid{32, 8}, CopyParams{pass}); break;
+        case Section::kOps: {
+            const StageWork& work = works_[section.work];
             lowering.add_transfers(work.inputs, Place::kDevice);
             lowering.add(work.ops);
             lowering.add_transfers(work.outputs, Place::kHost);
             if (work.ends_trunk) lowering.add_finite_check();
             break;
         }
-        case Key::kLogits:
-            launches.emplace_back("copy", Grid{4, key.bucket}, CopyParams{pass});
-            lowering.add_logits();
-            sampler_.lower(pass, key.bucket, workspace_.logits(), launches);
+        case Section::kLogits:
+        case Section::kTrimmedLogits:
+            launches.emplace_back("copy", Grid{4, section.bucket}, CopyParams{pass});
+            if (section.kind == Section::kLogits) {
+                lowering.add_logits(weights_[program_.head], workspace_.logits());
+            } else {
+                trimmed_head_->lower(model_, pass, section.bucket, launches);
+            }
+            sampler_.lower(pass, section.bucket, workspace_.logits(), launches);
             break;
     }
     return launches;

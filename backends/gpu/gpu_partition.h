@@ -1,12 +1,12 @@
 #pragma once
 
 #include <array>
-#include <map>
 #include <memory>
 #include <optional>
 #include <vector>
 
 #include "backends/gpu/gpu_backend.h"
+#include "backends/gpu/recordings.h"
 #include "backends/gpu/step_tables.h"
 #include "backends/runner/stage.h"
 
@@ -54,28 +54,11 @@ public:
 private:
     class OpRange;
 
-    // Names a recording.
-    struct Key {
-        enum Kind : uint8_t { kCopies, kOps, kLogits } kind;
-        int pass;  // its index in the step's inputs
-        int bucket = 1;
-        size_t work = 0;  // for kOps, in `works_`
-
-        auto operator<=>(const Key&) const = default;
-    };
-
-    // The launches of one key, as the longest step so far needed them cut.
-    struct Recorded {
-        size_t wanted = 0;  // pieces; there are fewer if the launches ran out
-        std::vector<std::unique_ptr<Recording>> pieces;
-    };
-
     // What each of two unfinished steps needs for itself.
     struct InFlight {
         StepTables tables;
         std::unique_ptr<Memory> inputs;     // in host memory
-        std::unique_ptr<Memory> fetch_job;  // tells `fetch` how much of them to copy to the device
-        std::unique_ptr<Recording> fetch;
+        std::unique_ptr<Memory> fetch_job;  // tells the first launch how much of them to copy to the device
         SubmitQueue::Ticket done = 0;
     };
 
@@ -83,15 +66,14 @@ private:
     void allocate_inputs(size_t bytes);
     size_t describe(const StepPlan& plan);
     void enqueue_copies(int pass);
-    void enqueue(const Key& key, double seconds = 0);
-    const Recorded& record(const Key& key, size_t pieces = 1);
-    [[nodiscard]] std::vector<Launch> lower(const Key& key) const;
+    [[nodiscard]] std::vector<Launch> lower(const Section& section) const;
     // Recording compiles kernels, which no request should wait for. On a software device it takes too long.
     [[nodiscard]] bool records_ahead() const { return device_->info().type != DeviceType::kSoftware; }
 
     std::shared_ptr<Device> device_;
     Program program_;
     Weights weights_;
+    std::unique_ptr<TrimmedHead> trimmed_head_;
     Workspace workspace_;
     LoadedProgram model_;
     Sampler sampler_;
@@ -102,7 +84,7 @@ private:
     std::unique_ptr<Memory> inputs_;
     std::vector<std::unique_ptr<Memory>> kept_;
     std::vector<StageWork> works_;
-    std::map<Key, Recorded> recordings_;
+    Recordings recordings_;
     StepOutput output_;
 };
 

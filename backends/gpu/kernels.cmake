@@ -35,6 +35,7 @@ set(REPRISE_GPU_KERNELS
     rope_q8:rope.kernel:Q8
     round_rows:round_rows.kernel
     shift:shift.kernel
+    spread_logits:spread_logits.kernel
     streamed:streamed.kernel
     streamed_soft:streamed.kernel:SOFT_FMA
     transfer:transfer.kernel

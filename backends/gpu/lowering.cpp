@@ -41,10 +41,9 @@ void Lowering::add_finite_check() {
     launches_.emplace_back("finite", Grid{bucket_}, FiniteParams{pass_, value(hidden), width(hidden)});
 }
 
-void Lowering::add_logits() {
-    const DeviceMatrix& head = model_.weights[model_.program.head];
+void Lowering::add_logits(const DeviceMatrix& head, Address logits) {
     MatmulJob job = job_for(model_.workspace.head_input(), head.cols, nullptr);
-    job.products = {{head, {}, model_.workspace.logits()}};
+    job.products = {{head, {}, logits}};
     matmuls().add({&job, 1}, launches_);
 }
 

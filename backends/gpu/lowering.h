@@ -37,7 +37,7 @@ public:
     void add(std::span<const Op> ops);
     void add_transfers(std::span<const HostValue> values, Place to);
     void add_finite_check();
-    void add_logits();
+    void add_logits(const DeviceMatrix& head, Address logits);
 
 private:
     // Each lowers the first of `ops_`. One that also lowers later ops advances `ops_` to the last of them.

@@ -22,11 +22,13 @@ Pass pass_of(const std::vector<CopyInfo>& copies, StepInputs& inputs) {
 
 }  // namespace
 
-StepTables::StepTables(const LoadedProgram& model, Device& device, DeviceBuffers& buffers, Sampler& sampler, int half)
+StepTables::StepTables(const LoadedProgram& model, Device& device, DeviceBuffers& buffers, Sampler& sampler,
+                       TrimmedHead* trimmed_head, int half)
     : model_(model),
       device_(device),
       buffers_(buffers),
       sampler_(sampler),
+      trimmed_head_(trimmed_head),
       half_(half),
       not_finite_(device.allocate(sizeof(int) * model.limits.rows, Place::kHost)) {}
 
@@ -54,6 +56,7 @@ void StepTables::describe(const StepPlan& plan, StepInputs& inputs) {
     passes_.assign(kFirstLogitsPass, {});
     tiles_.assign(1 + plan.drafts.size(), {});
     passes_[kFirstCopiesPass] = first_copies(plan, inputs);
+    list_extra_tokens(plan, inputs);
     for (const PassPlan& pass : plan.drafts) add_pass(pass, inputs);
     add_pass(plan.trunk, inputs);
     passes_[kLastCopiesPass] = last_copies(plan, inputs);
@@ -91,6 +94,18 @@ Pass StepTables::last_copies(const StepPlan& plan, StepInputs& inputs) {
     }
     for (CopyInfo& copy : copies) copy.to += hidden_->address;
     return pass_of(copies, inputs);
+}
+
+// One sequence that needs the whole head has it read, and then it is there for all.
+void StepTables::list_extra_tokens(const StepPlan& plan, StepInputs& inputs) {
+    extra_tokens_.clear();
+    if (trimmed_head_ == nullptr || plan.drafts.empty()) return;
+    for (const Row& row : plan.drafts.front().rows) {
+        const SequenceStep& sequence = plan.trunk.sequences[plan.trunk.rows[row.trunk_row].sequence];
+        const std::optional<std::vector<Token>> tokens = trimmed_head_->extra_tokens(sequence.tokens);
+        if (!tokens) return extra_tokens_.clear();
+        extra_tokens_.push_back({inputs.put(*tokens), count(*tokens)});
+    }
 }
 
 void StepTables::add_pass(const PassPlan& pass, StepInputs& inputs) {
@@ -137,6 +152,7 @@ void StepTables::add_logits(const PassPlan& pass, StepInputs& inputs) {
     const Workspace& workspace = model_.workspace;
     const ValueId hidden = model_.program.hidden_of(pass.is_draft());
     const int tile_rows = model_.limits.tile_rows;
+    const bool trimmed = pass.is_draft() && !extra_tokens_.empty();
     for (int first = 0; first < count(pass.samples); first += tile_rows) {
         const int rows = std::min(tile_rows, count(pass.samples) - first);
         const int first_result = result_of(half_, pass.first_sample + first);
@@ -149,9 +165,10 @@ void StepTables::add_logits(const PassPlan& pass, StepInputs& inputs) {
             jobs.push_back({sample.request, token_of(sample.first_latest), sample.end_latest - sample.first_latest,
                             pass.is_draft() ? token_of(sample.end_latest) : workspace.sampled(first_result + i)});
         }
-        tiles_[pass.depth].push_back({count(passes_), rows});
+        tiles_[pass.depth].push_back({count(passes_), rows, trimmed});
         Pass& tile = passes_.emplace_back(pass_of(copies, inputs));
         tile.samples = sampler_.describe(jobs, first_result, inputs);
+        if (trimmed) tile.rows = inputs.put(std::span(extra_tokens_).subspan(first, rows));
         tile.row_count = rows;
     }
 }

@@ -6,6 +6,7 @@
 #include "backends/gpu/device_buffers.h"
 #include "backends/gpu/lowering.h"
 #include "backends/gpu/sampler.h"
+#include "backends/gpu/trimmed_head.h"
 
 namespace reprise::gpu {
 
@@ -21,10 +22,12 @@ public:
     struct LogitsTile {
         int pass;
         int rows;
+        bool trimmed;  // it takes the trimmed head
     };
 
     // Even and odd steps have one each, with `half` 0 and 1. Each uses that half of the sampler's results.
-    StepTables(const LoadedProgram& model, Device& device, DeviceBuffers& buffers, Sampler& sampler, int half);
+    StepTables(const LoadedProgram& model, Device& device, DeviceBuffers& buffers, Sampler& sampler,
+               TrimmedHead* trimmed_head, int half);
 
     // What the array of Pass may take.
     static size_t pass_bytes(StepLimits limits);
@@ -40,6 +43,7 @@ public:
 private:
     Pass first_copies(const StepPlan& plan, StepInputs& inputs);
     Pass last_copies(const StepPlan& plan, StepInputs& inputs);
+    void list_extra_tokens(const StepPlan& plan, StepInputs& inputs);
     void add_pass(const PassPlan& pass, StepInputs& inputs);
     std::vector<SequenceInfo> describe_sequences(const PassPlan& pass, StepInputs& inputs);
     void add_logits(const PassPlan& pass, StepInputs& inputs);
@@ -52,12 +56,14 @@ private:
     Device& device_;
     DeviceBuffers& buffers_;
     Sampler& sampler_;
+    TrimmedHead* trimmed_head_;  // or null
     int half_;
     std::unique_ptr<Memory> not_finite_;  // an int for each row
     std::unique_ptr<Memory> hidden_;      // grows as steps ask for hidden rows
     size_t hidden_bytes_ = 0;             // that this step asks for
     Address tokens_ = 0;
     std::vector<RowInfo> trunk_rows_;
+    std::vector<ExtraTokens> extra_tokens_;  // for each row of the drafts; none if they take the whole head
     std::vector<Pass> passes_;
     std::vector<std::vector<LogitsTile>> tiles_;  // by the depth of their pass
 };

@@ -5,6 +5,8 @@
 #include <random>
 #include <stdexcept>
 
+#include "backends/gpu/kernels/trimmed_head.h"
+
 namespace reprise::test {
 namespace {
 
@@ -97,7 +99,8 @@ WorkloadSteps::WorkloadSteps(Backend& backend, Workload workload, int vocab)
       tokens_(workload_.depth + workload_.rows() + workload_.sequences() + 1),
       logged_(workload_.streams) {
     std::mt19937 random;  // NOLINT(bugprone-random-generator-seed)
-    for (Token& token : tokens_) token = static_cast<Token>(random() % vocab);
+    // Common tokens, as in English or code, so that drafts take the trimmed head.
+    for (Token& token : tokens_) token = static_cast<Token>(random() % std::min(vocab, gpu::kCommonTokens));
     for (const Pool pool : kAllPools) {
         const size_t count = buffers_each(workload_, pool, backend.traits().sizes);
         ids_.resize(std::max(ids_.size(), count * workload_.sequences()));

@@ -1,0 +1,170 @@
+// What a GPU does to make rounds of drafts quick.
+#include <algorithm>
+#include <numeric>
+#include <set>
+#include <utility>
+
+#include "backends/gpu/gpu_backend.h"
+#include "backends/gpu/kernels/trimmed_head.h"
+#include "backends/gpu/recordings.h"
+#include "tests/backends/reader.h"
+#include "tests/backends/wrapped_device.h"
+#include "tests/gpu_check/paper_device.h"
+
+namespace reprise::test {
+namespace {
+
+constexpr int kLargeVocab = 128'050;
+constexpr int kDraftWidth = 64;
+
+// Its next token depends only on the last, so its draft head is never wrong unless its logits are.
+Program echo_program(int vocab, WeightType type) {
+    constexpr int kDistinctRows = 997;
+    Random random(1);
+    const Matrix rows = matrix_of(type, kDistinctRows, kDraftWidth,
+                                  random_floats(random, size_t{kDistinctRows} * kDraftWidth, 0, 0.4F));
+    const size_t size = row_bytes(type, kDraftWidth);
+    const auto repeated = [&](int stride) {
+        return Matrix{"test", type, vocab, kDraftWidth, [=](int first, std::span<std::byte> out) {
+                          for (size_t i = 0; i < out.size() / size; ++i) {
+                              const size_t row = (first + i + 1) * stride % kDistinctRows;
+                              rows.read_rows(static_cast<int>(row), out.subspan(i * size, size));
+                          }
+                      }};
+    };
+    Program program{.matrices = {repeated(1), repeated(5)},
+                    .value_widths = {kDraftWidth, kDraftWidth},
+                    .ops = {EmbedOp{0, 0}},
+                    .head = 1};
+    append(program, ShiftOp{0, 1});
+    program.draft = DraftHead{{EmbedOp{0, 1}}, 1, ops_of<ShiftOp>(program).back()->slice};
+    return program;
+}
+
+// Has the draft head guess the tokens after the reader's last. Returns how many were right.
+int run_round(Backend& backend, Reader& reader, int drafts) {
+    SequenceStep step = reader.plan(1 + drafts, false);
+    step.head_drafts = drafts;
+    const SequenceResult result = run_alone(backend, step);
+    reader.commit(step, result);
+    for (const TokenChoice& choice : result.choices) reader.tokens.push_back(choice.token);
+    return static_cast<int>(result.choices.size()) - 1;
+}
+
+// It has read all of the prompt but its last token.
+Reader after_prompt(Backend& backend, BufferId id, std::vector<Token> prompt, const SamplingParams& sampling) {
+    const int length = static_cast<int>(prompt.size());
+    Reader reader{.id = id, .tokens = std::move(prompt), .prompt_length = length, .sampling = &sampling};
+    SequenceStep step = reader.plan(length - 1, true);
+    step.outputs = 0;
+    reader.commit(step, run_alone(backend, step));
+    reader.position = length - 1;
+    return reader;
+}
+
+SamplingParams only_from(const std::vector<Token>& tokens) {
+    SamplingParams sampling{.seed = 3};
+    for (const Token token : tokens) sampling.logit_bias.emplace_back(token, 40.0F);
+    return sampling;
+}
+
+struct CountingDevice final : WrappedDevice {
+    void replay(std::span<const gpu::Recording* const> recordings) override {
+        last_recordings = recordings.size();
+        WrappedDevice::replay(recordings);
+    }
+
+    size_t last_recordings = 0;
+};
+
+}  // namespace
+
+TEST_CASE("a trimmed head drafts common, added and earlier tokens with the check's noise", "[.gpu]") {
+    const std::vector<Token> earlier{gpu::kCommonTokens, 90'001, 90'002, kLargeVocab - gpu::kAddedTokens - 1};
+    std::vector<Token> likely{7, gpu::kCommonTokens - 1, kLargeVocab - gpu::kAddedTokens, kLargeVocab - 1};
+    likely.insert(likely.end(), earlier.begin(), earlier.end());
+    const SamplingParams sampling = only_from(likely);
+    for (const WeightType type : {WeightType::kQ8_0, WeightType::kF16}) {
+        CAPTURE(info_of(type).name);
+        const auto backend = with_pools(make_gpu_backend(echo_program(kLargeVocab, type), gpu_device(), {}));
+        Reader reader = after_prompt(*backend, 0, earlier, sampling);
+        constexpr int kRounds = 4;
+        int right = 0;
+        for (int round = 0; round < kRounds; ++round) right += run_round(*backend, reader, 3);
+        CHECK(right >= 3 * kRounds - 3);  // rounding to 4 bits may turn a close draw
+        CHECK(std::set(reader.tokens.begin() + 4, reader.tokens.end()).size() >= 5);
+    }
+}
+
+TEST_CASE("drafts take the whole head only while tokens keep coming that the trimmed one lacks", "[.gpu]") {
+    const auto backend = with_pools(make_gpu_backend(echo_program(kLargeVocab, WeightType::kQ4_0), gpu_device(), {}));
+    const SamplingParams sampling = only_from({100'000});
+    const auto drafts_unseen_token = [&](int foreign, int common) {
+        std::vector<Token> prompt(foreign + common, 5);
+        std::iota(prompt.begin(), prompt.begin() + foreign, 70'000);
+        Reader reader = after_prompt(*backend, 0, prompt, sampling);
+        return run_round(*backend, reader, 1) == 1;
+    };
+    CHECK(!drafts_unseen_token(8, 0));
+    CHECK(drafts_unseen_token(9, 0));
+    CHECK(!drafts_unseen_token(30, 128));
+}
+
+TEST_CASE("a trimmed head is counted in a GPU's memory") {
+    const auto bytes = [](int vocab, bool drafts) {
+        Program program = echo_program(vocab, WeightType::kQ8_0);
+        if (!drafts) program.draft.reset();
+        return gpu_backend_bytes(program, {});
+    };
+    CHECK(bytes(kLargeVocab, true) - bytes(kLargeVocab, false) >= 64'000 * row_bytes(WeightType::kQ4_0, kDraftWidth));
+    CHECK(bytes(kVocab, true) == bytes(kVocab, false));
+}
+
+TEST_CASE("a round that keeps coming becomes one recording, with the same answers", "[.gpu]") {
+    const auto device = std::make_shared<CountingDevice>();
+    const auto backend = with_pools(make_gpu_backend(echo_program(kVocab, WeightType::kF32), device, {}));
+    std::vector<std::vector<TokenChoice>> replies;
+    for (const int drafts : {0, 3}) {
+        Reader reader = after_prompt(*backend, 0, {1, 2}, kScoring);
+        for (int round = 0; round < 2 * gpu::Recordings::kUsesBeforeJoining + 2; ++round) {
+            CHECK(run_round(*backend, reader, drafts) == drafts);
+            CHECK((device->last_recordings == 1) == (round >= 2 * gpu::Recordings::kUsesBeforeJoining));
+        }
+        replies.push_back(reader.choices);
+    }
+    CHECK(std::ranges::equal(replies[0], std::span(replies[1]).first(replies[0].size())));
+}
+
+TEST_CASE("few lists are joined, those that have gone stale make way, and slow ones stay in pieces") {
+    using gpu::Recordings;
+    using gpu::Section;
+    PaperDevice device({.watchdog_seconds = 2});
+    gpu::SubmitQueue queue(device);
+    int lowered = 0;
+    Recordings recordings(device, queue, [&](const Section&) {
+        ++lowered;
+        return std::vector(4, gpu::Launch("copy", {}, 0));
+    });
+    const auto run = [&](int pass, double seconds = 0) {
+        device.submissions.clear();
+        recordings.add({Section::kFetch, 0});
+        recordings.add({Section::kOps, pass}, seconds);
+        queue.wait(recordings.submit());
+    };
+    const auto gets_joined = [&](int pass) {
+        run(pass);
+        const int before = lowered;
+        for (int i = 0; i < Recordings::kUsesBeforeJoining; ++i) run(pass);
+        return lowered > before;
+    };
+    int joined = 0;
+    for (int pass = 0; pass < 100; ++pass) joined += gets_joined(pass) ? 1 : 0;
+    CHECK(std::cmp_equal(joined, Recordings::kMostJoined));
+    for (int i = 0; i < 5000; ++i) run(0);
+    CHECK(gets_joined(100));
+    CHECK(!gets_joined(0));
+    run(0, 1);
+    CHECK(device.submissions.size() == 4);
+}
+
+}  // namespace reprise::test
