@@ -109,6 +109,31 @@ TEST_CASE("the device samples by the definition", "[.gpu]") {
     CHECK(boundaries <= 5);
 }
 
+// Draws then fall beyond the nucleus at every depth, and both few and many tokens rank before them.
+TEST_CASE("the device samples by the definition from a few likely tokens and a long tail", "[.gpu]") {
+    constexpr int kVocab = 20011;
+    constexpr int kTile = 24;
+    DeviceSampler sample(kVocab, kTile);
+    Random random;
+    for (unsigned seed = 0; seed < 6 * kTile;) {
+        std::vector<SampleCase> rows(kTile);
+        for (SampleCase& row : rows) {
+            row = random_sample_case(4 * seed++ + 1, kVocab);
+            const auto top = static_cast<float>(pick(random, 10, 14));
+            for (int rank = 1; rank <= 300; ++rank) row.logits[pick(random, 0, 999)] = top - 1.5F * logf(1.0F * rank);
+            row.params.temperature = 1;
+            row.params.top_k = 0;
+            row.params.top_p = std::array{0.3F, 0.6F, 0.9F, 1.0F}[seed % 4];
+            row.params.min_p = seed % 3 == 0 ? 0.001F : 0;
+        }
+        const Choices choices = sample(rows);
+        for (int i = 0; i < kTile; ++i) {
+            CAPTURE(seed - kTile + i);
+            REQUIRE(choices[i].value().token == plain_sample(rows[i]));
+        }
+    }
+}
+
 TEST_CASE("the device's draws pass a chi-squared test", "[.gpu]") {
     constexpr int kTile = 500;
     constexpr int kDraws = 6 * kTile;
@@ -137,8 +162,8 @@ TEST_CASE("the device's draws pass a chi-squared test", "[.gpu]") {
 }
 
 TEST_CASE("on the device, a row with NaN or with nothing allowed fails alone", "[.gpu]") {
-    DeviceSampler sample(5000, 8);
-    std::vector<SampleCase> rows(7, random_sample_case(1, 5000));
+    DeviceSampler sample(5000, 16);
+    std::vector<SampleCase> rows(10, random_sample_case(1, 5000));
     rows[0].logits[4999] = std::nanf("");
     rows[1].logits[0] = -std::nanf("");
     rows[2].logits[70] = kInfinity;
@@ -146,8 +171,14 @@ TEST_CASE("on the device, a row with NaN or with nothing allowed fails alone", "
     rows[4].logits.assign(5000, -kInfinity);
     rows[5].logits[0] = std::nanf("");
     rows[5].mask.assign(200, 2);
+    // Neither a mask nor a penalty hides it.
+    rows[7].logits[0] = kInfinity;
+    rows[7].mask = rows[5].mask;
+    rows[8].logits[rows[8].history[0]] = std::nanf("");
+    rows[9].logits[rows[9].history[0]] = kInfinity;
+    rows[8].params.repetition_penalty = rows[9].params.repetition_penalty = 1.3F;
     const Choices choices = sample(rows);
-    CHECK(std::count(choices.begin(), choices.end(), std::nullopt) == 6);
+    CHECK(std::count(choices.begin(), choices.end(), std::nullopt) == 9);
     CHECK(choices[6].value().token == plain_sample(rows[6]));
 }
 
