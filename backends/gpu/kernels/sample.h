@@ -19,7 +19,7 @@ const int kTokenBits = 20;
 struct SampleParams {
     Address pass;
     Address logits;
-    Address edited;     // laid out as `logits`: the rows after penalties, bias and mask
+    Address edited;     // laid out as `logits`: rows after penalties and bias, if their own logits are still needed
     Address summaries;  // uvec4 [row][the model's own logits, those to choose from][run]
     int vocab;
     int stride;
