@@ -40,10 +40,11 @@ if(REPRISE_VULKAN)
     endforeach()
     add_test(NAME self_check COMMAND test_engine "[gpu]")
     add_test(NAME gpu_check COMMAND gpu_check vulkan 0 "whole models")
+    add_test(NAME same_answer COMMAND gpu_check vulkan 0 "by default,random neighbours")
     add_test(NAME gpu_timing COMMAND gpu_check vulkan 0 "tiny Qwen3.5,1 stream,at 256")
     add_test(NAME gpu_sampler_timing COMMAND gpu_check vulkan 0 "sampling alone")
     add_test(NAME gpu_check_of_nothing COMMAND gpu_check vulkan 0 "no such words")
-    set_tests_properties(self_check gpu_check gpu_timing gpu_sampler_timing gpu_check_of_nothing
+    set_tests_properties(self_check gpu_check same_answer gpu_timing gpu_sampler_timing gpu_check_of_nothing
         PROPERTIES ENVIRONMENT "${lavapipe}" FAIL_REGULAR_EXPRESSION "Validation (Error|Warning)")
     set_tests_properties(gpu_check_of_nothing PROPERTIES PASS_REGULAR_EXPRESSION "gpu-check: nothing has")
 endif()
@@ -64,10 +65,14 @@ if(REPRISE_EMULATOR)
     set_tests_properties(sm_90_primitives PROPERTIES FAIL_REGULAR_EXPRESSION skipped)
     add_test(NAME sm_90_models COMMAND gpu_check emulator 90 "whole models")
     add_test(NAME sm_90_same_answer COMMAND gpu_check emulator 90 "random neighbours")
+    add_test(NAME sm_80_same_answer COMMAND gpu_check emulator 80 "by default,random neighbours")
 
     add_executable(probe_emulated_server emulator/server.cpp $<TARGET_OBJECTS:reprise>)
     target_link_libraries(probe_emulated_server PRIVATE emulator reprise_server)
     add_dependencies(probe_emulated_server reprise)
+    set(open_vulkan _ZN7reprise18open_vulkan_deviceEiSt8optionalImE)
+    target_compile_definitions(probe_emulated_server PRIVATE OPEN_VULKAN="${open_vulkan}")
+    target_link_options(probe_emulated_server PRIVATE LINKER:--wrap=${open_vulkan})
 endif()
 
 # Small programs through which the Python tests compare one part with its reference.

@@ -12,11 +12,18 @@ namespace reprise::test {
 namespace {
 
 constexpr int kModelTokens = 84;
+// The bound on any one token, in bounds on the typical error. The MoE uses every expert, so its routing is pinned.
+constexpr double kWorstToken = 4;
 
 using Logprobs = std::vector<std::vector<double>>;
 
-// The root mean square error of the log-probabilities of two streams, over prompt chunks and decoding steps.
-double error_of(const Program& program, std::span<const Token> tokens, const Logprobs& expected, bool exact) {
+struct LogprobErrors {
+    double typical = 0;  // the root mean square
+    double worst = 0;
+};
+
+// Of two streams, over prompt chunks and decoding steps.
+LogprobErrors errors_of(const Program& program, std::span<const Token> tokens, const Logprobs& expected, bool exact) {
     const auto backend = make_gpu_backend(program, gpu_device(), {.exact = exact});
     Streams streams(*backend, 2, kModelTokens);
     streams.tokens.assign(tokens.begin(), tokens.end());
@@ -24,17 +31,20 @@ double error_of(const Program& program, std::span<const Token> tokens, const Log
     streams.sampling.logprobs = true;
 
     double squares = 0;
+    double worst = 0;
     int position = 0;
     for (const int rows : {45, 1, 1, 1, 1, 1, 3, 31}) {
         for (const SequenceResult& result : streams.step(2, rows, rows)) {
             for (int row = 0; row < rows; ++row) {
                 const TokenChoice& choice = result.choices.at(row);
-                squares += std::pow(choice.logprob - expected[position + row][choice.token], 2);
+                const double error = choice.logprob - expected[position + row][choice.token];
+                squares += error * error;
+                worst = std::max(worst, std::abs(error));
             }
         }
         position += rows;
     }
-    return std::sqrt(squares / (2 * kModelTokens));
+    return {std::sqrt(squares / (2 * kModelTokens)), worst};
 }
 
 // The root mean square error that 8-bit inputs, in blocks of 32, cost the equations themselves.
@@ -58,13 +68,16 @@ TEST_CASE("whole models agree with their equations", "[.gpu]") {
         for (const WeightType type : {WeightType::kBF16, WeightType::kQ4_K}) {
             const Program program = make_standin(config, type);
             const Logprobs expected = plain_logprobs(program, std::span(tokens).first(kModelTokens));
-            // Matrix units round inputs to 16 bits. An error taken over kModelTokens tokens is itself uncertain by 8%.
-            const double bound = is_quantized(type) ? 1.25 * cost_of_rounding(program, tokens, expected) : 0.005;
             for (const bool exact : {true, false}) {
                 if (exact && is_emulated()) continue;  // it is slow, and other tests have those kernels
-                const double error = error_of(program, tokens, expected, exact);
-                CAPTURE(config.architecture, info_of(type).name, exact, error, bound);
+                // Only the portable kernels round inputs to 8 bits. An error taken over kModelTokens tokens is itself
+                // uncertain by 8%.
+                const bool rounds = is_quantized(type) && (exact || gpu_device()->matrix_units() == nullptr);
+                const double bound = rounds ? 1.25 * cost_of_rounding(program, tokens, expected) : 0.005;
+                const auto [error, worst] = errors_of(program, tokens, expected, exact);
+                CAPTURE(config.architecture, info_of(type).name, exact, error, worst, bound);
                 CHECK(error < bound);
+                CHECK(worst < kWorstToken * bound);
             }
         }
     }

@@ -2,14 +2,16 @@
 #include <cstring>
 
 #include "backends/gpu/gpu_backend.h"
-#include "tests/backends/devices.h"
+#include "tests/backends/noting_device.h"
 #include "tests/backends/reader.h"
 #include "tests/gpu_check/standin.h"
 
 namespace reprise::test {
 namespace {
 
-constexpr int kTextLength = 68;  // past the end of a page
+// Lengths of text. Attention's first segment ends at 256.
+constexpr int kPastAPage = 68;
+constexpr int kPastASegment = 280;
 
 // What a backend made of one text.
 struct Reading {
@@ -20,11 +22,12 @@ struct Reading {
 };
 
 // `cut()` gives the rows of a sequence in a step. The text's place among its neighbours is random.
-Reading read_text(Backend& backend, const std::vector<Token>& text, int neighbours, Random& random, const auto& cut) {
+Reading read_text(Backend& backend, const std::vector<Token>& text, int length, int neighbours, Random& random,
+                  const auto& cut) {
     std::vector<Reader> readers{{0, text}};
     for (BufferId id = 1; id <= neighbours; ++id) readers.push_back({id, random_tokens(random)});
     Reading reading;
-    while (readers[0].position < kTextLength) {
+    while (readers[0].position < length) {
         std::vector<Reader*> running;
         for (Reader& reader : readers) {
             if (reader.id == 0 || pick(random, 0, 2) == 0) running.push_back(&reader);
@@ -33,8 +36,9 @@ Reading read_text(Backend& backend, const std::vector<Token>& text, int neighbou
         std::vector<SequenceStep> steps;
         int all_rows = 0;
         for (Reader* reader : running) {
-            const int rows = reader->id == 0 ? std::min(cut(), kTextLength - reader->position) : cut();
-            const bool save = reader->id != 0 || reader->position + rows == kTextLength || pick(random, 0, 2) == 0;
+            const int rows = reader->id == 0 ? std::min(cut(), length - reader->position) : cut();
+            const bool save = reader->id != 0 || reader->position + rows == length ||
+                              reader->pending + rows > kRecords || pick(random, 0, 2) == 0;
             steps.emplace_back(reader->plan(rows, save)).hidden_rows = rows;
             all_rows += rows;
         }
@@ -54,8 +58,8 @@ Reading read_text(Backend& backend, const std::vector<Token>& text, int neighbou
 
 void check_same_bits(const Reading& cut, const Reading& whole) {
     REQUIRE(cut.hidden.size() == whole.hidden.size());
-    const size_t width = whole.hidden.size() / kTextLength;
-    for (int position = 0; position < kTextLength; ++position) {
+    const size_t width = whole.hidden.size() / whole.choices.size();
+    for (size_t position = 0; position < whole.choices.size(); ++position) {
         const bool same =
             std::memcmp(&cut.hidden[position * width], &whole.hidden[position * width], sizeof(float) * width) == 0 &&
             cut.choices[position] == whole.choices[position];
@@ -66,32 +70,61 @@ void check_same_bits(const Reading& cut, const Reading& whole) {
     CHECK(cut.state == whole.state);
 }
 
-void check_same_answer(const GpuOptions& options) {
-    unsigned seed = 0;
-    for (Standin standin : tiny_standins()) {
+void check_same_answer(const Standin& standin, WeightType type, bool exact, int length = kPastAPage) {
+    CAPTURE(standin.name, info_of(type).name, length);
+    Random random(standin.name.size() + length + static_cast<int>(type));
+    const Program program = make_standin(standin.config, type);
+    const auto device = std::make_shared<NotingDevice>();
+    const auto backend = with_pools(make_gpu_backend(program, device, {.exact = exact}));
+    const std::vector<Token> text = random_tokens(random);
+    // Steps as long as these leave attention whole, where short ones split it.
+    const Reading whole = read_text(*backend, text, length, 0, random, [] { return kPastASegment / 2; });
+    // Every size of bucket is about as likely.
+    const auto cut = [&] { return pick(random, 1, 1 << pick(random, 0, 5)); };
+    check_same_bits(read_text(*backend, text, length, 2, random, cut), whole);
+
+    const bool on_units = !exact && device->matrix_units() != nullptr;
+    CHECK(device->multiplied_on_matrix_units() == on_units);
+    CHECK(device->attended_on_matrix_units() == (on_units && program.sizes.page > 0));
+    CHECK(device->used_portable_kernels() == !on_units);
+}
+
+std::vector<Standin> standins_that_route() {
+    std::vector<Standin> standins = tiny_standins();
+    for (Standin& standin : standins) {
         if (standin.config.experts.count > 0) standin.config.experts = {8, 2, 256};  // so that there is a choice
-        for (const WeightType type : {WeightType::kBF16, standin.type}) {
-            Random random(++seed);
-            CAPTURE(standin.name, info_of(type).name, seed);
-            const auto backend =
-                with_pools(make_gpu_backend(make_standin(standin.config, type), gpu_device(), options));
-            const std::vector<Token> text = random_tokens(random);
-            const Reading whole = read_text(*backend, text, 0, random, [] { return kTextLength; });
-            // Every size of bucket is about as likely.
-            const auto cut = [&] { return pick(random, 1, 1 << pick(random, 0, 5)); };
-            check_same_bits(read_text(*backend, text, 2, random, cut), whole);
-        }
     }
+    return standins;
+}
+
+Standin one_layer_of_qwen3(int ffn_width) {
+    const std::vector<Standin> standins = tiny_standins();
+    Standin standin = *std::ranges::find(standins, "tiny Qwen3", &Standin::name);
+    standin.config.layers = 1;
+    standin.config.layer_kinds.resize(1);
+    standin.config.ffn_width = ffn_width;
+    standin.name += ", one layer with a feed-forward of " + std::to_string(ffn_width);
+    return standin;
 }
 
 }  // namespace
 
 TEST_CASE("by default, a text has the same bits in random steps and among random neighbours", "[.gpu]") {
-    check_same_answer({});
+    for (const Standin& standin : standins_that_route()) {
+        for (const WeightType type : {WeightType::kBF16, standin.type}) check_same_answer(standin, type, false);
+    }
+    check_same_answer(one_layer_of_qwen3(4096), WeightType::kQ4_K, false);  // CUDA sums such rows in segments
+    check_same_answer(one_layer_of_qwen3(256), WeightType::kQ4_K, false, kPastASegment);
 }
 
 TEST_CASE("with --exact, a text has the same bits in random steps and among random neighbours", "[.gpu]") {
-    check_same_answer({.exact = true});
+    for (const Standin& standin : standins_that_route()) {
+        // The emulator is slow, so it gets the two models that have nearly every kernel between them.
+        if (is_emulated() && standin.name != "tiny Qwen3.5 MoE" && standin.name != "tiny RWKV-7") continue;
+        check_same_answer(standin, standin.type, true);
+        if (!is_emulated()) check_same_answer(standin, WeightType::kBF16, true);
+    }
+    check_same_answer(one_layer_of_qwen3(256), WeightType::kBF16, true, is_emulated() ? kPastAPage : kPastASegment);
 }
 
 }  // namespace reprise::test
