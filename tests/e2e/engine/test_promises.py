@@ -1,5 +1,6 @@
-"""Crowds, threads, the cache, restarts and drafts change no answer: every op, on the CPU and on Vulkan."""
+"""Crowds, threads, the cache, restarts and drafts change no answer: every op, on the CPU, Vulkan and CUDA."""
 
+import contextlib
 import functools
 import itertools
 import os
@@ -11,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from helpers.commands import placements
-from helpers.marks import needs_lavapipe
+from helpers.gpus import SOFTWARE_GPUS, for_matrix_units, marks_for, serve_on
 from helpers.models import FAMILIES, HYBRIDS, make_tiny_model
 from helpers.reuse import answer_and_accepted, complete, tokens, wait_for_file
 from helpers.server import SERIAL_LAVAPIPE, environment, eventually, serve
@@ -27,12 +28,21 @@ SAMPLERS = [
 # qwen3next has the very ops of qwen35moe, and qwen3 those of llama with the norms of qwen35's attention.
 DISTINCT = [family for family in FAMILIES if family not in ("qwen3", "qwen3next")]
 SETTINGS = [(family, "cpu") for family in DISTINCT]
-# The ops of the families that Vulkan leaves out are all in qwen35moe.
-SETTINGS += [(family, "vulkan") for family in DISTINCT if family not in ("llama", "qwen35")]
+SETTINGS += [("qwen35moe", "cpu", "q8"), ("llama", "cpu", "q8")]
+# Software GPUs are slow. Each API has a dense model, a MoE and an RWKV, and some of each with and without Q4_0.
+SETTINGS += [
+    ("qwen35moe", "vulkan", "Q4_0"),
+    ("qwen35moe", "vulkan", "Q4_0", "q8", "exact"),
+    ("llama", "vulkan", "q8"),
+    ("rwkv4", "vulkan", "Q4_0"),
+    ("rwkv7", "vulkan"),
+    ("llama", "sm_90"),
+    ("qwen35moe", "sm_80", "Q4_0", "q8"),
+    ("rwkv7", "sm_90", "Q4_0"),
+]
 GPUS = os.environ.get("TEST_GPUS", "").split()  # such as "cuda vulkan", for real devices
 SETTINGS += [(family, f"real-{backend}") for family in FAMILIES for backend in GPUS]
-SETTINGS += [("qwen35moe", device, "q8") for device in ("cpu", "vulkan", *(f"real-{backend}" for backend in GPUS))]
-SETTINGS += [("llama", "cpu", "q8")]
+SETTINGS += [("qwen35moe", f"real-{backend}", "q8") for backend in GPUS]
 # With two whole layers on the host, each side has states and, with the draft head, pages.
 SPLIT_SHAPE = {
     "num_hidden_layers": 3,
@@ -47,27 +57,41 @@ SPLITS = {
 
 
 class Setting:
-    """A family on a device. Lavapipe is slow, so it gets fewer layers, shorter work, and weights of one type."""
+    """A family on a device. A software GPU is slow, so it gets fewer layers and shorter work."""
 
-    def __init__(self, family, device, folder, kv_type="f16"):
+    def __init__(self, folder, family, device, *options):
         self.family, self.device, self.on_cpu = family, device, device == "cpu"
-        self.kv_type = kv_type
+        self.flags = ["--kv-type", "q8" if "q8" in options else "f16", *["--exact"] * ("exact" in options)]
+        self.quantize = "Q4_0" if "Q4_0" in options else None
+        self.attends = not family.startswith("rwkv")
         self.grid = 1024 if device.startswith("real-") else 128  # between checkpoints, as docs/cache.md says
-        shallow = {"num_hidden_layers": 2}
-        if family in HYBRIDS:
-            shallow["layer_types"] = ["linear_attention", "full_attention"]
-        self.model = make_tiny_model(folder, family, mtp=family in HYBRIDS, **self.size({}, shallow))
+        shape = {} if self.on_cpu or "exact" in options else for_matrix_units(family)
+        if device in SOFTWARE_GPUS:
+            shape["num_hidden_layers"] = 2
+            if family in HYBRIDS:
+                shape["layer_types"] = ["linear_attention", "full_attention"]
+        self.model = make_tiny_model(folder, family, mtp=family in HYBRIDS, **shape)
 
-    def size(self, on_cpu, on_vulkan):
-        return on_vulkan if self.device == "vulkan" else on_cpu
+    def size(self, usual, on_software_gpu):
+        return on_software_gpu if self.device in SOFTWARE_GPUS else usual
 
     def serve(self, *flags):
-        flags = ("--kv-type", self.kv_type, *flags)
+        return self.serve_as(self.quantize, *flags)
+
+    def serve_as(self, quantize, *flags):
+        flags = (*self.flags, *(["--quantize", quantize] if quantize else []), *flags)
         if self.on_cpu:
             return serve(self.model, *flags)
-        if self.device != "vulkan":
-            return serve(self.model, "--backend", self.device.removeprefix("real-"), "--exact", *flags)
-        return serve(self.model, "--quantize", "Q4_0", *flags, env=SERIAL_LAVAPIPE)
+        if self.device in SOFTWARE_GPUS:
+            return serve_on(self.device, self.model, *flags, attends=self.attends)
+        return serve_on_real_gpu(self.model, "--backend", self.device.removeprefix("real-"), *flags)
+
+
+@contextlib.contextmanager
+def serve_on_real_gpu(model, *flags):
+    with serve(model, *flags) as server:
+        assert " with matrix units" in server.log() or "it has no matrix units" in server.log(), server.log()
+        yield server
 
 
 @functools.cache
@@ -81,20 +105,25 @@ class Split(Setting):
 
     def __init__(self, kind, folder):
         self.family, self.device, self.on_cpu, self.grid = "qwen35moe", "vulkan", False, 128
-        self.model = make_tiny_model(folder, self.family, mtp=True, **SPLIT_SHAPE)
+        self.model = make_tiny_model(folder, self.family, mtp=True, **SPLIT_SHAPE, **for_matrix_units(self.family))
         self.placement = SPLITS[kind]
         self.kv_type = "q8" if kind == "layers" else "f16"
+        self.attends = kind == "experts"  # or else only the draft head does, on the GPU
 
     def serve(self, *flags):
         """The promise holds for one placement, and other flags move the --vram that gives it."""
         flags = ("--quantize", "Q4_0", "--kv-type", self.kv_type, *flags)
-        return serve(self.model, *flags, "--vram", vram_for(self.model, self.placement, flags), env=SERIAL_LAVAPIPE)
+        vram = vram_for(self.model, self.placement, flags)
+        return serve_on(self.device, self.model, *flags, "--vram", vram, attends=self.attends)
 
 
-def over(settings):
+def over(settings, wanted=lambda *_: True):
+    """Tests share a setting's model and cold server if it has the same place in their lists, so none is left out."""
+
     def case(setting):
-        on_lavapipe = setting[0] == "split" or setting[1] == "vulkan"
-        return pytest.param(setting, id="-".join(setting), marks=[needs_lavapipe] if on_lavapipe else [])
+        device = "vulkan" if setting[0] == "split" else setting[1]
+        unwanted = pytest.mark.skipif(not wanted(*setting), reason="other settings cover it")
+        return pytest.param(setting, id="-".join(setting), marks=[unwanted, *marks_for(device)])
 
     return pytest.mark.parametrize("setting", list(map(case, settings)), indirect=True, scope="module")
 
@@ -108,8 +137,7 @@ def setting(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("-".join(request.param))
     if request.param[0] == "split":
         return Split(request.param[1], folder)
-    family, device, *kv_type = request.param
-    return Setting(family, device, folder, *kv_type)
+    return Setting(folder, *request.param)
 
 
 @pytest.fixture(scope="module")
@@ -137,11 +165,12 @@ def test_a_seeded_request_is_the_same_alone_and_in_a_crowd(setting):
         return server.post("/v1/completions", seeded_request(seed, setting.size(48, 12)))["choices"]
 
     seeds = range(setting.size(16, 6))
-    runs = [((), 2), (("--quantize", "Q8_0"), 3), (("--quantize", "Q4_0"), 1)]
-    for quantize, threads in setting.size(runs, runs[:1]):
-        with setting.serve(*quantize, *PLAIN) as server:
+    # A software GPU takes the weights that its other tests lack.
+    runs = setting.size([(None, 2), ("Q8_0", 3), ("Q4_0", 1)], [(None if setting.quantize else "Q4_0", 2)])
+    for quantize, threads in runs:
+        with setting.serve_as(quantize, *PLAIN) as server:
             alone = list(map(reply, seeds))
-        with setting.serve(*quantize, "--threads", threads) as server:
+        with setting.serve_as(quantize, "--threads", threads) as server:
             assert in_a_crowd(reply, seeds, len(seeds)) == alone
             assert reply(0) == alone[0]
 
@@ -185,10 +214,21 @@ def test_cold_cached_and_restarted_runs_agree(setting, cold, tmp_path):
             assert answer(server, edit)[0] == answer(cold, edit)[0]
 
 
-@in_each_setting
+@over(SETTINGS, lambda *setting: setting == ("qwen35moe", "vulkan", "Q4_0"))
+def test_a_folder_of_another_arithmetic_opens_and_fills_again(setting, cold, tmp_path):
+    """--exact changes the name of a GPU's arithmetic, as a release with other kernels does."""
+    prompt = tokens(random.Random(4), 100)
+    right, _ = complete(cold, prompt, max_tokens=4)
+    with setting.serve("--cache-dir", tmp_path, "--exact") as server:
+        assert complete(server, prompt, max_tokens=4)[0] != right
+    for cached in 0, 84:
+        with setting.serve("--cache-dir", tmp_path) as server:
+            assert "other weights or arithmetic" in server.log()
+            assert complete(server, prompt, max_tokens=4) == (right, cached)
+
+
+@over(SETTINGS, lambda family, *_: family in ("qwen35moe", "llama"))  # they have every kind of buffer
 def test_conversations_come_back_from_host_memory(setting, cold):
-    if setting.family not in ("qwen35moe", "llama"):
-        pytest.skip("the other families have no other kind of buffer")
     rng = random.Random(3)
     prompts = [tokens(rng, setting.size(1500, 200)) for _ in range(2)]
     # The cache has room for a few states, and for the pages of neither conversation.
@@ -216,6 +256,24 @@ def test_a_crowd_with_a_common_prefix_gets_the_answers_that_each_would_alone(set
         assert [answer for answer, _ in results] == expected
         if cache == "64M":
             assert sum(cached >= 256 for _, cached in results) == count - 1
+
+
+@over(SETTINGS, lambda family, device, *_: family in ("qwen35moe", "llama") and device != "cpu")
+def test_a_crowd_that_drafts_past_the_first_segment_of_attention_gets_the_same_answers(setting, cold):
+    """On matrix units that segment ends at 256, and steps with so few rows give the next to another workgroup."""
+    rng = random.Random(5)
+    prefix = rng.choices(range(70, 73), k=244)
+    bodies = [
+        {"prompt": prefix + rng.choices(range(70, 73), k=more), "logit_bias": bias, "seed": more}
+        | {"max_tokens": 12, "logprobs": 2}
+        for more, bias in [(6, ALPHABETS[2]), (9, ALPHABETS[1]), (20, ALPHABETS[2])]
+    ]
+    answers = [answer_and_accepted(cold, body)[0] for body in bodies]
+    with setting.serve("--draft", "ngram") as server:
+        complete(server, prefix, max_tokens=1)  # so that the replies start together
+        results = in_a_crowd(lambda body: answer_and_accepted(server, body), bodies, len(bodies))
+    assert [answer for answer, _ in results] == answers
+    assert results[0][1] > 0 and results[2][1] > 0
 
 
 @in_each_setting_and_split

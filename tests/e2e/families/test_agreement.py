@@ -17,7 +17,8 @@ import torch
 import transformers
 
 from helpers.commands import loaded_matrix
-from helpers.marks import needs_emulator, needs_lavapipe
+from helpers.gpus import for_matrix_units, marks_for, serve_on
+from helpers.marks import needs_lavapipe
 from helpers.models import (
     edit_json,
     gguf_name,
@@ -38,7 +39,7 @@ from helpers.reference import (
     round_activations,
     token_ids,
 )
-from helpers.server import DIRECT, REPRISE, eventually, serve
+from helpers.server import DIRECT, eventually, serve
 from helpers.weight_types import ERRORS, READ_ONLY
 
 
@@ -59,24 +60,34 @@ def test_folder_on_a_gpu(name, device, tmp_path):
     assert reference.errors(tmp_path).max() < BOUND
 
 
-@needs_emulator
 @pytest.mark.parametrize(
-    ("name", "capability", "exact"),
-    [("qwen35-1-tied", 90, False), ("qwen35-1-tied", 80, False), ("rwkv7", 90, False), ("qwen35moe", 80, True)],
+    ("name", "gpu", "exact"),
+    [
+        pytest.param(*case, marks=marks_for(case[1]))
+        for case in [
+            *((name, "vulkan", False) for name in ("qwen35-1-tied", "llama3-tied", "rwkv7", "rwkv4")),
+            ("qwen35-1-tied", "sm_90", False),
+            ("qwen35-1-tied", "sm_80", False),
+            ("rwkv7", "sm_90", False),
+            ("qwen35moe", "sm_80", True),
+        ]
+    ],
 )
-def test_folder_on_emulated_cuda(name, capability, exact, tmp_path):
+def test_folder_on_matrix_units(name, gpu, exact, tmp_path):
     """The MoE has --exact, since the rounding of matrix units could tip a choice of experts."""
-    shapes = {"hidden_size": 128, "head_dim": 64} if "1-tied" in name else {}  # which the matrix units take
+    family = MODELS[name][0]
+    shapes = for_matrix_units(family) if "rwkv" in family else {}
+    if "tied" in name:
+        shapes = {"hidden_size": 128, "head_dim": 64}  # which the matrix units take
     reference, rng = Reference(make(name, tmp_path, **shapes)), random.Random(0)
-    flags = ["--backend", "cuda", "--device", [80, 90].index(capability), *["--exact"] * exact]
-    with serve(tmp_path, *flags, program=REPRISE.with_name("probe_emulated_server")) as server:
+    with serve_on(gpu, tmp_path, *["--exact"] * exact, attends="rwkv" not in family) as server:
         for length in 1, 5, 140:
             errors = reference.compare(server, rng.choices(range(len(reference.ids)), k=length))[2]
             assert errors.max() < (BOUND if exact else 3 * BOUND)  # matrix units round operands to 16 bits
         server.process.terminate()
         assert server.process.wait(60) == 0
         mma, wgmma = map(int, re.search(r"Emulated (\d+) mma and (\d+) wgmma", server.log()).groups())
-    assert (mma > 0, wgmma > 0) == (not exact, not exact and capability == 90)
+    assert (mma > 0, wgmma > 0) == (not exact and gpu != "vulkan", not exact and gpu == "sm_90")
 
 
 @contextlib.contextmanager

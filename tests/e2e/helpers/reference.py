@@ -1,6 +1,7 @@
 """Tiny models of many shapes, and their log-probabilities in transformers or the `rwkv` package."""
 
 import json
+import os
 import random
 
 import numpy as np
@@ -81,6 +82,8 @@ class Reference:
     def errors(self, model, *flags):
         rng = random.Random(0)
         prompts = [rng.choices(range(len(self.ids)), k=length) for length in PROMPT_LENGTHS]
+        if os.environ.get("TEST_DEVICE") == "vulkan":
+            flags = (*flags, "--exact")  # which BOUND needs
         with serve(model, *flags) as server:
             return np.concatenate([self.compare(server, prompt)[2] for prompt in prompts])
 

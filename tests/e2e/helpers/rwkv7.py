@@ -49,6 +49,7 @@ NAMES = [
 def shapes(config):
     """As flash-linear-attention names them."""
     width, inner = config["hidden_size"], config["hidden_size"] * config["hidden_ratio"]
+    ranks = config.get("ranks", RANKS)
     norms = ["model.norm", "model.layers.0.pre_norm"]
     result = dict.fromkeys(["model.embeddings.weight", "lm_head.weight"], (config["vocab_size"], width))
     for i in range(config["num_hidden_layers"]):
@@ -59,7 +60,7 @@ def shapes(config):
         layer["attn.r_k"] = (width // config["head_dim"], config["head_dim"])
         for c in "wavg" if i else "wag":
             lora = f"attn.{c}_lora.lora."
-            layer |= {lora + "0.weight": (RANKS[c], width), lora + "2.weight": (width, RANKS[c])}
+            layer |= {lora + "0.weight": (ranks[c], width), lora + "2.weight": (width, ranks[c])}
             layer |= {} if c == "g" else {lora + "2.bias": (width,)}
         result |= {f"model.layers.{i}.{name}": shape for name, shape in layer.items()}
         norms += [f"model.layers.{i}.{name}" for name in ("attn_norm", "ffn_norm", "attn.g_norm")]

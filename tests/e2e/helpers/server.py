@@ -26,7 +26,6 @@ DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 LAVAPIPE = {
     "REPRISE_BACKEND": "vulkan",
-    "REPRISE_EXACT": "true",
     "VK_DRIVER_FILES": f"{sys.prefix}/share/vulkan/icd.d/lvp_icd.{platform.machine()}.json",
 }
 SERIAL_LAVAPIPE = LAVAPIPE | {"LP_NUM_THREADS": "0"}  # tiny launches take longer to hand out to threads than to run
