@@ -67,6 +67,7 @@ FN void attend_span(AttendParams op, Span span) {
     int sharers = op.heads / op.kv_heads;
     QueryTile tile;
     tile.queries = span.rows * sharers;
+    tile.position = span.position;
     tile.first = op.first_position;
     tile.last = span.position + span.rows - 1;
     int page = FIRST_PAGE_OF(span.first_segment);

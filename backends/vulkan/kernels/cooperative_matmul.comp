@@ -2,8 +2,8 @@
 // the input itself, which saves a launch.
 //
 // A workgroup takes WEIGHT_ROWS rows of weights, half of them from the gate if there is one. In each step, every thread
-// unpacks one group into shared memory, so the fewer the rows, the more columns a step has. A sum is always one chain
-// along all the columns.
+// unpacks one group into shared memory, so the fewer the rows, the more columns a step has. A product is always the sum
+// of two chains, over the even groups and over the odd. With few tokens those have waves of their own.
 #define EXPERTS
 #if defined(LOWBIT) && TOKENS == 1
 #define KNOWN_FORMATS
@@ -28,16 +28,24 @@ shared uvec4 lines[(WEIGHT_ROWS + TOKENS) * kLine];
 // The first 16 columns of each group, and then the rest: threads then write nearer to each other.
 int spot_of(int eight) { return (eight & 2) * kStepGroups + (eight >> 2) * 2 + (eight & 1); }
 
-// A wave has kDown x kAcross matrices of sums. With few tokens, some waves have none.
-const int kDown = TOKENS == 64 ? 2 : 1;
+// A wave has kDown x kAcross matrices of sums in each of its chains. With few tokens, some waves have none.
+#if TOKENS == 64
+const int kChains = 2;
+const int kDown = 2;
+#else
+const int kChains = 1;
+const int kDown = 1;
+#endif
 const int kWavesDown = WEIGHT_ROWS / M / kDown;
+const int kWavesAlong = 2 / kChains;
 const int kAcross = TOKENS == 64 ? TOKENS / N * kWavesDown / kWaves : 1;
-SUMS sums[kDown][kAcross];
+SUMS sums[kChains][kDown][kAcross];
 
 // Workgroups differ in which waves those are, so that all of a processor's matrix units are used.
-int wave_rank() { return (WAVE + GROUP_Y * kWavesDown) & (kWaves - 1); }
-int wave_row() { return wave_rank() % kWavesDown * kDown * M; }
-int wave_token() { return wave_rank() / kWavesDown * kAcross * N; }
+int wave_rank() { return (WAVE + GROUP_Y * kWavesAlong * kWavesDown) & (kWaves - 1); }
+int wave_chain() { return wave_rank() % kWavesAlong; }
+int wave_row() { return wave_rank() / kWavesAlong % kWavesDown * kDown * M; }
+int wave_token() { return wave_rank() / kWavesAlong / kWavesDown * kAcross * N; }
 
 // A thread's share of a step's input. With one row that is a pair of columns, and their norm's weights.
 #if TOKENS == 1
@@ -80,21 +88,36 @@ void stage_inputs(Inputs inputs) {
 }
 #endif
 
-void multiply_group(int group) {
-    UNROLL for (int eight = 0; eight < 4; eight += K / 8) {
-        int spot = spot_of(4 * group + eight);
-        LEFT weights[kDown];
+// All operands are asked for first, so that the wave waits for shared memory once.
+void multiply_group(int group, int chain) {
+    LEFT weights[32 / K][kDown];
+    RIGHT inputs[32 / K][kAcross];
+    UNROLL for (int k = 0; k < 32 / K; ++k) {
+        int spot = spot_of(4 * group + k * K / 8);
         UNROLL for (int i = 0; i < kDown; ++i) {
-            coopMatLoad(weights[i], lines, (wave_row() + i * M) * kLine + spot, kLine, BY_ROWS);
+            coopMatLoad(weights[k][i], lines, (wave_row() + i * M) * kLine + spot, kLine, BY_ROWS);
         }
         UNROLL for (int j = 0; j < kAcross; ++j) {
             // One row serves as every column.
-            RIGHT inputs;
-            coopMatLoad(inputs, lines, (WEIGHT_ROWS + wave_token() + j * N) * kLine + spot, TOKENS == 1 ? 0 : kLine,
-                        BY_COLUMNS);
-            UNROLL for (int i = 0; i < kDown; ++i) sums[i][j] = coopMatMulAdd(weights[i], inputs, sums[i][j]);
+            coopMatLoad(inputs[k][j], lines, (WEIGHT_ROWS + wave_token() + j * N) * kLine + spot,
+                        TOKENS == 1 ? 0 : kLine, BY_COLUMNS);
         }
     }
+    UNROLL for (int k = 0; k < 32 / K; ++k) {
+        UNROLL for (int i = 0; i < kDown * kAcross; ++i) {
+            sums[chain][i / kAcross][i % kAcross] =
+                coopMatMulAdd(weights[k][i / kAcross], inputs[k][i % kAcross], sums[chain][i / kAcross][i % kAcross]);
+        }
+    }
+}
+
+void multiply_step(int groups) {
+#if TOKENS == 64
+    multiply_group(0, 0);
+    if (groups > 1) multiply_group(1, 1);
+#else
+    KEEP_ROLLED for (int group = wave_chain(); group < groups; group += 2) multiply_group(group, 0);
+#endif
 }
 
 void multiply(int type, MatmulParams job, RowTile tile, Block block) {
@@ -122,9 +145,13 @@ void multiply(int type, MatmulParams job, RowTile tile, Block block) {
             inputs = load_inputs(job, tile, first + kStepGroups);
         }
         barrier();
-        if (wave_token() >= tile.count) continue;
-        KEEP_ROLLED for (int group = 0; group < min(kStepGroups, groups - first); ++group) multiply_group(group);
+        if (wave_token() < tile.count) multiply_step(min(kStepGroups, groups - first));
     }
+}
+
+vec4 stored_quad(int token, int quad) {
+    vec4 first = as_floats(lines[token * kSumsLine + quad]);
+    return kChains == 2 ? first : first + as_floats(lines[(kStoredTokens + token) * kSumsLine + quad]);
 }
 
 void store_sums(MatmulParams job, RowTile tile, Block block) {
@@ -136,7 +163,10 @@ void store_sums(MatmulParams job, RowTile tile, Block block) {
             int token = wave_token() + j * N - first;
             if (token < 0 || token >= min(kStoredTokens, tile.count - first)) continue;
             UNROLL for (int i = 0; i < kDown; ++i) {
-                coopMatStore(sums[i][j], lines, token * kSumsLine + (wave_row() + i * M) / 4, kSumsLine, BY_COLUMNS);
+                SUMS own = sums[0][i][j];
+                if (kChains == 2) own += sums[kChains - 1][i][j];
+                int at = (wave_chain() * kStoredTokens + token) * kSumsLine + (wave_row() + i * M) / 4;
+                coopMatStore(own, lines, at, kSumsLine, BY_COLUMNS);
             }
         }
         barrier();
@@ -151,8 +181,8 @@ void store_sums(MatmulParams job, RowTile tile, Block block) {
 #endif
             int format = block.product.format;
             Address target = row_at(block.product.target, tile.first + first + token, rows);
-            vec4 y = as_floats(lines[token * kSumsLine + quad]);
-            vec4 gate = as_floats(lines[token * kSumsLine + (block.gated ? kSumsLine / 2 : 0) + quad]);
+            vec4 y = stored_quad(token, quad);
+            vec4 gate = stored_quad(token, (block.gated ? kSumsLine / 2 : 0) + quad);
             vec4 old = (format & (kGatesOut | kAccumulates)) != 0 ? load_vec4(target, row / 4) : vec4(0.0f);
             UNROLL for (int i = 0; i < 4; ++i) y[i] = over(old[i], finished(y[i], gate[i], factor, format, block.gated), format);
             store_vec4(target, row / 4, y);
@@ -174,7 +204,7 @@ KERNEL(MatmulParams, 256) {
         if (block.product.rows == 0) break;
         int format = block.product.format & kTypeMask;
         UNROLL for (int i = 0; i < kDown; ++i) {
-            UNROLL for (int j = 0; j < kAcross; ++j) sums[i][j] = SUMS(0.0f);
+            UNROLL for (int j = 0; j < kAcross; ++j) sums[0][i][j] = sums[kChains - 1][i][j] = SUMS(0.0f);
         }
 #ifdef KNOWN_FORMATS
         if (index_bits(format) != 0 && format != codebook_format) {
