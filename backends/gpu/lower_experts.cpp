@@ -1,4 +1,6 @@
 // The launches of routed experts.
+#include <utility>
+
 #include "backends/gpu/kernels/experts.h"
 #include "backends/gpu/lowering.h"
 
@@ -22,6 +24,10 @@ void Lowering::add(const ExpertsOp& op) {
         const int rows = matmuls().tile_rows(job);
         return TileList{job.tile_source(), job.tiles(rows), rows};
     };
+    const auto* shared = peek<GatedAddOp>();
+    const bool adds_shared = shared != nullptr && shared->out == op.out && shared->in != op.out &&
+                             shared->gate != op.out && width(shared->gate) == 1;
+    if (adds_shared) ops_ = ops_.subspan(1);
     const ExpertsParams params{.pass = pass_,
                                .scores = value(op.scores),
                                .seat_pass = buffers.seat_pass,
@@ -31,17 +37,19 @@ void Lowering::add(const ExpertsOp& op) {
                                .down = tiles_of(down),
                                .results = buffers.results,
                                .target = value(op.out),
+                               .shared_results = adds_shared ? value(shared->in) : 0,
+                               .shared_gates = adds_shared ? value(shared->gate) : 0,
                                .experts = experts,
                                .used = op.used,
                                .width = width(op.out),
                                .alone = bucket_ == 1};
 
-    launches_.emplace_back("experts_route", Grid{bucket_}, params);
+    launches_.emplace_back("experts_route", Grid{bucket_}, params).overlaps = std::exchange(overlap_matmuls_, false);
     if (bucket_ > 1) launches_.emplace_back("experts_group", Grid{}, params);
     const size_t first = launches_.size();
     matmuls().add({&up, 1}, launches_);
     // A launch that reads no weights only rounds the input, and needs no tiles.
-    launches_[first].overlaps = launches_[first].bytes == 0;
+    launches_[first].overlaps = bucket_ > 1 && launches_[first].bytes == 0;
     matmuls().add({&down, 1}, launches_);
     launches_.emplace_back("experts_add", quads_of_rows(op.out), params);
 }

@@ -93,10 +93,19 @@ void Lowering::add(const MatmulOp& /*first*/) {
         jobs[i].parts_bytes /= std::bit_ceil(jobs.size());
         jobs[i].parts += i * jobs[i].parts_bytes;
     }
-    ops_ = ops_.subspan(jobs.size() - 1);
     const size_t first = launches_.size();
     matmuls().add(jobs, launches_);
-    launches_[first].overlaps = std::exchange(overlap_matmuls_, false);
+    launches_[first].overlaps = overlap_matmuls_;
+    ops_ = ops_.subspan(jobs.size() - 1);
+
+    // Experts can be chosen beside products that they do not read, such as the shared expert's.
+    const auto* experts = peek<ExpertsOp>();
+    const auto feeds_experts = [&](const MatmulJob& job) {
+        return std::ranges::any_of(job.products, [&](const Product& product) {
+            return product.out == value(experts->in) || product.out == value(experts->scores);
+        });
+    };
+    overlap_matmuls_ = experts != nullptr && !launches_[first].overlaps && std::ranges::none_of(jobs, feeds_experts);
 }
 
 void Lowering::rotate(const AttentionShape& shape, const StoreKvOp* store, const AttendOp* attend) {

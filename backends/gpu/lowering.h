@@ -80,7 +80,7 @@ private:
     int bucket_;
     std::vector<Launch>& launches_;
     std::span<const Op> ops_;                    // that are still to be lowered
-    bool overlap_matmuls_ = false;               // the next matmuls need not wait for the last launch
+    bool overlap_matmuls_ = false;               // the next matmuls or experts need not wait for the last launch
     const StoreKvOp* deferred_store_ = nullptr;  // goes into the first launch of the AttendOp that follows it
 };
 

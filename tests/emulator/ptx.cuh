@@ -6,6 +6,7 @@
 
 namespace emulator = reprise::emulator;
 
+FN void await_earlier_launches() {}
 FN void prefetch_line(const void* global) {}
 
 FN float rough_reciprocal(float x) { return 1.0f / x; }
@@ -38,8 +39,9 @@ struct Barrier {
     void await(int phase) { emulator::await_barrier(this, phase & 1); }
 };
 
-FN void product_64(uvec4 a, uint64_t b, float* s) {
-    emulator::WarpgroupMma operands{{a.x, a.y, a.z, a.w}, b, s, 64};
+template <int kColumns>
+FN void product(uvec4 a, uint64_t b, float* s) {
+    emulator::WarpgroupMma operands{{a.x, a.y, a.z, a.w}, b, s, kColumns};
     emulator::meet_warp(emulator::kWarpgroupMma, &operands);
 }
 

@@ -95,6 +95,8 @@ TEST_CASE("Hopper's primitives give the bits of their twins", "[.gpu]") {
           descriptor_of(16, 1024, 1) + 2, descriptor_of(16, 512, 2), descriptor_of(16, 256, 3)}) {
         check_twin("wgmma of 64", Primitive::kProduct64, whole_halves, descriptor);
     }
+    check_twin("wgmma of 128", Primitive::kProduct128, whole_halves, descriptor_of(2048, 128, 0));
+    check_twin("wgmma of 256", Primitive::kProduct256, whole_halves, descriptor_of(4096, 128, 0));
 }
 
 }  // namespace reprise::test

@@ -12,6 +12,11 @@
 #define DYNAMIC_SHARED_BYTES 0
 #endif
 
+// A kernel that has something to do first calls await_earlier_launches() itself, in every thread.
+#ifndef AWAITS_BY_ITSELF
+#define AWAITS_BY_ITSELF false
+#endif
+
 #define SHARED static __shared__
 // The one array that may take shared memory past 48 KiB. It is DYNAMIC_SHARED_BYTES long.
 #define DYNAMIC_SHARED(T, name) extern __shared__ __align__(128) T name[]
@@ -21,7 +26,7 @@
 #define DEFINE_KERNEL(name, Params, threads)                                                                        \
     static __device__ __forceinline__ void kernel_body(const Params& p);                                            \
     extern "C" __global__ void __launch_bounds__(threads, RESIDENT_GROUPS) name(const __grid_constant__ Params p) { \
-        await_earlier_launches();                                                                                   \
+        if (!AWAITS_BY_ITSELF) await_earlier_launches();                                                            \
         kernel_body(p);                                                                                             \
     }                                                                                                               \
     extern "C" const reprise::cuda::Kernel name##_entry{TEXT_OF(name) + 8, (const void*)name, threads,              \

@@ -85,14 +85,36 @@ struct Barrier {
 #define EIGHT_SUMS(i)                                                                                           \
     "+f"(s[i]), "+f"(s[i + 1]), "+f"(s[i + 2]), "+f"(s[i + 3]), "+f"(s[i + 4]), "+f"(s[i + 5]), "+f"(s[i + 6]), \
         "+f"(s[i + 7])
+#define SUMS_FROM(i) EIGHT_SUMS(i), EIGHT_SUMS(i + 8), EIGHT_SUMS(i + 16), EIGHT_SUMS(i + 24)
+#define NAMES_TO_32                                                                                                  \
+    "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, %22, %23, " \
+    "%24, %25, %26, %27, %28, %29, %30, %31"
+#define NAMES_TO_64                                                                                                   \
+    NAMES_TO_32                                                                                                       \
+        ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, " \
+        "%53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define NAMES_TO_128                                                                                                   \
+    NAMES_TO_64                                                                                                        \
+        ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81, %82, %83, %84, "  \
+        "%85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97, %98, %99, %100, %101, %102, %103, %104, "    \
+        "%105, %106, %107, %108, %109, %110, %111, %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, " \
+        "%123, %124, %125, %126, %127"
+#define PRODUCT(columns, names, operands, ...)                                                                         \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32.f16.f16 {" names "}, " operands ", 1, 1, 1, 0;" \
+                 : __VA_ARGS__                                                                                         \
+                 : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b))
 
-FN void product_64(uvec4 a, uint64_t b, float* s) {
-    asm volatile(
-        "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, "
-        "%13, %14, %15, %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, "
-        "{%32, %33, %34, %35}, %36, 1, 1, 1, 0;"
-        : EIGHT_SUMS(0), EIGHT_SUMS(8), EIGHT_SUMS(16), EIGHT_SUMS(24)
-        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b));
+template <int kColumns>
+FN void product(uvec4 a, uint64_t b, float* s) {
+    if constexpr (kColumns == 64) {
+        PRODUCT(64, NAMES_TO_32, "{%32, %33, %34, %35}, %36", SUMS_FROM(0));
+    } else if constexpr (kColumns == 128) {
+        PRODUCT(128, NAMES_TO_64, "{%64, %65, %66, %67}, %68", SUMS_FROM(0), SUMS_FROM(32));
+    } else {
+        static_assert(kColumns == 256);
+        PRODUCT(256, NAMES_TO_128, "{%128, %129, %130, %131}, %132", SUMS_FROM(0), SUMS_FROM(32), SUMS_FROM(64),
+                SUMS_FROM(96));
+    }
 }
 
 // These keep the compiler from moving work on a register across them.

@@ -36,6 +36,8 @@ struct ExpertsParams {
     TileList down;
     Address results;  // f32 [seat][width]
     Address target;
+    Address shared_results;  // of a GatedAddOp that follows, whose gate has one column; or 0
+    Address shared_gates;
     int experts;
     int used;
     int width;

@@ -7,7 +7,7 @@
 struct QueryTile {
     int queries;
     int position;  // of the first
-    int first;  // the positions that any query sees
+    int first;     // the positions that any query sees
     int last;
     bool follows;  // the segment is not the span's first
     bool ends;     // it is the last of the rows' contexts, and no other span shares them

@@ -19,6 +19,8 @@ enum class Primitive : uint8_t {
     kCopy,
     kBulkCopy,  // from here on, Hopper's
     kProduct64,
+    kProduct128,
+    kProduct256,
 };
 
 struct PrimitiveParams {
