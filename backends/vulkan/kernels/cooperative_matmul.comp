@@ -120,30 +120,50 @@ void multiply_step(int groups) {
 #endif
 }
 
-void multiply(int type, MatmulParams job, RowTile tile, Block block) {
+// Unpacks the weights that have arrived, of the group `index`, and asks for those of `next`.
+void advance(int type, Planes planes, int index, int next, bool has_raw, bool has_next, inout RawWeights raw) {
+    if (type != kAnyQuantized) planes.format = type;
+    if (has_raw) {
+        Unpacked weights = unpack_weights(type, planes, raw, index);
+        UNROLL for (int part = 0; part < 4; ++part) {
+            lines[THREAD / kStepGroups * kLine + spot_of(THREAD % kStepGroups * 4 + part)] = eight_of(type, weights, part);
+        }
+    }
+    if (has_next) raw = load_weights(type, planes, next);
+}
+
+void multiply(MatmulParams job, RowTile tile, Block block) {
     int rows = block.product.rows;
     int groups = job.cols / 32;
     int line = THREAD / kStepGroups;
     int own_rows = block.gated ? WEIGHT_ROWS / 2 : WEIGHT_ROWS;
-    Planes planes = planes_for(type, line < own_rows ? block.product.weights : block.gate, block.product.format,
-                               tile.experts * rows, job.cols);
+    int format = block.product.format & kTypeMask;
+    Planes planes = planes_of(line < own_rows ? block.product.weights : block.gate, format, tile.experts * rows, job.cols);
     // Past the edges the last row or group is read again, and is not used.
     int start = (tile.expert * rows + min(block.index * own_rows + (line & own_rows - 1), rows - 1)) * groups;
-    int index = start + min(THREAD % kStepGroups, groups - 1);
-    RawWeights raw = load_weights(type, planes, index);
-    Inputs inputs = load_inputs(job, tile, 0);
-    KEEP_ROLLED for (int first = 0; first < groups; first += kStepGroups) {
-        Unpacked weights = unpack_weights(type, planes, raw, index);
+    RawWeights raw = no_weights();
+    Inputs inputs;
+    // The first turn only asks for weights and inputs.
+    KEEP_ROLLED for (int first = -kStepGroups; first < groups; first += kStepGroups) {
+        bool is_last = first + kStepGroups >= groups;
+        int group = first + THREAD % kStepGroups;
+        int index = start + min(group, groups - 1);
+        int next = start + min(group + kStepGroups, groups - 1);
         barrier();
-        UNROLL for (int part = 0; part < 4; ++part) {
-            lines[line * kLine + spot_of(THREAD % kStepGroups * 4 + part)] = eight_of(type, weights, part);
+        if (first >= 0) stage_inputs(inputs);
+#define ADVANCE_AS(type) \
+    case type: advance(type, planes, index, next, first >= 0, !is_last, raw); break;
+        switch (format) {
+#ifdef KNOWN_FORMATS
+            EACH_LOWBIT_FORMAT(ADVANCE_AS)
+#elif !defined(LOWBIT)
+            EACH_COMMON_FORMAT(ADVANCE_AS)
+#endif
+            EACH_FLOAT_FORMAT(ADVANCE_AS)
+            default: advance(kAnyQuantized, planes, index, next, first >= 0, !is_last, raw);
         }
-        stage_inputs(inputs);
-        if (first + kStepGroups < groups) {
-            index = start + min(first + kStepGroups + THREAD % kStepGroups, groups - 1);
-            raw = load_weights(type, planes, index);
-            inputs = load_inputs(job, tile, first + kStepGroups);
-        }
+        if (!is_last) inputs = load_inputs(job, tile, first + kStepGroups);
+        if (first < 0) continue;
         barrier();
         if (wave_token() < tile.count) multiply_step(min(kStepGroups, groups - first));
     }
@@ -202,27 +222,17 @@ KERNEL(MatmulParams, 256) {
     for (int index = GROUP_Y;; index += GROUPS_Y) {
         Block block = block_of(p, index, WEIGHT_ROWS);
         if (block.product.rows == 0) break;
-        int format = block.product.format & kTypeMask;
         UNROLL for (int i = 0; i < kDown; ++i) {
             UNROLL for (int j = 0; j < kAcross; ++j) sums[0][i][j] = sums[kChains - 1][i][j] = SUMS(0.0f);
         }
 #ifdef KNOWN_FORMATS
+        int format = block.product.format & kTypeMask;
         if (index_bits(format) != 0 && format != codebook_format) {
             share_codebook(block.product.weights, format);
             codebook_format = format;
         }
 #endif
-#define MULTIPLY_AS(type) \
-    case type: multiply(type, p, tile, block); break;
-        switch (format) {
-#ifdef KNOWN_FORMATS
-            EACH_LOWBIT_FORMAT(MULTIPLY_AS)
-#elif !defined(LOWBIT)
-            EACH_COMMON_FORMAT(MULTIPLY_AS)
-#endif
-            EACH_FLOAT_FORMAT(MULTIPLY_AS)
-            default: multiply(kAnyQuantized, p, tile, block);
-        }
+        multiply(p, tile, block);
         store_sums(p, tile, block);
     }
 }
