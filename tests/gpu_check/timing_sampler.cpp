@@ -25,7 +25,8 @@ std::vector<SamplingSetting> usual_settings() {
     scored.top_logprobs = 5;
     return {{"greedy", {.temperature = 0}},
             {"temperature", {}},
-            {"top-p", {.top_p = 0.95F}},
+            {"top-p", {.top_p = 0.8F}},
+            {"top-p with a nucleus of thousands", {.top_p = 0.95F}},
             {"min-p", {.min_p = 0.05F}},
             {"top-k and top-p", qwen},
             {"top-k, top-p and a penalty", penalized},
