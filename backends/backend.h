@@ -51,8 +51,8 @@ struct SequenceStep {
     int position = 0;
     int rows = 0;         // at least 1
     int head_drafts = 0;  // the model's draft head proposes the tokens of this many last rows; one row precedes them
-    // If set, an index into the unfinished step's sequences: the first row takes the last token sampled for that one.
-    // So a step can be launched before the caller has seen that token.
+    // If set, an unfinished step's sequence that this one follows, unseen: the first row takes its last token. Its head
+    // drafts count as accepted in `position` and `replay`, which the backend corrects. Saves must lie before them all.
     int feed_from = -1;
 
     // None, or one for each row: a vector that takes the place of its token's embedding, or an empty one.

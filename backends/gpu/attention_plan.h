@@ -28,6 +28,10 @@ public:
     [[nodiscard]] Grid grid(const AttentionShape& shape, int bucket) const;
 
     [[nodiscard]] AttentionPlan plan(std::span<const RowInfo> rows) const;
+    // A context has the segment once it reaches this position.
+    [[nodiscard]] int first_position_of(int segment) const {
+        return kPagePositions * (uses_matrix_units_ ? FIRST_PAGE_OF(segment) : segment);
+    }
 
 private:
     [[nodiscard]] int groups_for_span(const AttentionShape& shape) const;

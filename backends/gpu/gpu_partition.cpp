@@ -116,6 +116,7 @@ void GpuPartition::begin(const StepPlan& plan) {
                        {current_->inputs->address, inputs_->address, static_cast<int>(bytes / 16)}};
     std::memcpy(current_->fetch_job->host, &job, sizeof job);
     recordings_.add({Section::kFetch, static_cast<int>(plan.number % 2)});
+    if (!plan.feeds.empty()) recordings_.add({Section::kFeeds, kFeedsPass});
     enqueue_copies(kFirstCopiesPass);
 }
 
@@ -175,6 +176,7 @@ std::vector<Launch> GpuPartition::lower(const Section& section) const {
         case Section::kFetch:
             launches.emplace_back("copy", Grid{16}, CopyParams{in_flight_[section.pass].fetch_job->address});
             break;
+        case Section::kFeeds: launches.emplace_back("feed", Grid{128}, FeedParams{pass}); break;
         case Section::kCopies: launches.emplace_back("copy", Grid{32, 8}, CopyParams{pass}); break;
         case Section::kOps: {
             const StageWork& work = works_[section.work];

@@ -19,6 +19,7 @@ set(REPRISE_GPU_KERNELS
     experts_one:matmul.kernel:FLOATS=0:MANY=0:EXPERTS
     experts_one_lowbit:matmul.kernel:FLOATS=0:MANY=0:EXPERTS:LOWBIT
     experts_route:experts_route.kernel
+    feed:feed.kernel
     finite:finite.kernel
     gated_add:gated_add.kernel
     matmul_floats_many:matmul.kernel:FLOATS=1:MANY=1

@@ -12,7 +12,7 @@ namespace reprise::gpu {
 
 // Names a run of launches, which steps use again and again.
 struct Section {
-    enum Kind : uint8_t { kFetch, kCopies, kOps, kLogits, kTrimmedLogits } kind;
+    enum Kind : uint8_t { kFetch, kFeeds, kCopies, kOps, kLogits, kTrimmedLogits } kind;
     int pass;  // its index in the step's inputs; for kFetch, 0 or 1 for even or odd steps
     int bucket = 1;
     size_t work = 0;  // for kOps, which stage's

@@ -60,9 +60,8 @@ public:
         }
         StepPlan& plan = plans_[launched_ % 2];
         plan.number = launched_;
-        plan_step(step, plan);
+        plan_step(step, finished_ < launched_ ? &plans_[finished_ % 2] : nullptr, plan);
         check(plan);
-        feed(plan);
 
         for (const auto& partition : pipeline_.partitions) partition->begin(plan);
         for (const PassPlan& pass : plan.drafts) {
@@ -100,31 +99,6 @@ private:
                 throw std::logic_error("a row's vector is not as wide as an embedding");
             }
         }
-    }
-
-    // Has the device give rows the tokens that the step before, which is still running, will sample.
-    void feed(StepPlan& plan) const {
-        plan.feeds.clear();
-        for (size_t i = 0; i < plan.trunk.sequences.size(); ++i) {
-            const int source = plan.trunk.sequences[i].feed_from;
-            if (source < 0) continue;
-            if (finished_ == launched_) throw std::logic_error("only an unfinished step can feed the next");
-            if (const std::optional<int> sample = last_sample(plans_[finished_ % 2].trunk, source)) {
-                plan.feeds.push_back({plan.trunk.first_rows[i], *sample});
-            }
-        }
-    }
-
-    // The number of a sequence's last sample, if it has any.
-    static std::optional<int> last_sample(const PassPlan& trunk, int sequence) {
-        const int outputs = trunk.sequences.at(sequence).outputs;
-        if (outputs == 0) return {};
-        int last = -1;
-        for (int i = 0; i <= sequence; ++i) last += trunk.sequences[i].outputs;
-        if (outputs > 1 && !trunk.samples[last - 1].request.given) {
-            throw std::logic_error("an unfinished step with drafts cannot feed the next");
-        }
-        return trunk.first_sample + last;
     }
 
     void run_trunk(const PassPlan& trunk) {

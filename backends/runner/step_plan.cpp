@@ -45,11 +45,47 @@ void lay_out_trunk(const Step& step, StepPlan& plan) {
     }
 }
 
+// Nothing if the sequence that it follows samples no token.
+std::optional<StepPlan::Feed> feed_for(int sequence, const PassPlan& running, int source) {
+    const SequenceStep& before = running.sequences.at(source);
+    if (before.outputs == 0) return {};
+    int last = before.outputs - 1;
+    int first_draft = 0;
+    for (const SequenceStep& other : std::span(running.sequences).first(source)) {
+        last += other.outputs;
+        first_draft += other.head_drafts;
+    }
+    const int first = last - before.head_drafts;
+    const int earlier = before.outputs - 1 - before.head_drafts;
+    if (earlier < 0 || (earlier > 0 && !running.samples[first - 1].request.given)) {
+        throw std::logic_error("an unfinished step can feed the next only if its head made all its drafts");
+    }
+    return StepPlan::Feed{sequence, running.first_sample + first, first_draft, before.head_drafts};
+}
+
+void plan_feeds(const StepPlan* running, StepPlan& plan) {
+    plan.feeds.clear();
+    plan.fed_drafts.assign(plan.trunk.sequences.size(), 0);
+    for (int sequence = 0; sequence < count(plan.trunk.sequences); ++sequence) {
+        const SequenceStep& step = plan.trunk.sequences[sequence];
+        if (step.feed_from < 0) continue;
+        if (running == nullptr) throw std::logic_error("only an unfinished step can feed the next");
+        const std::optional<StepPlan::Feed> feed = feed_for(sequence, running->trunk, step.feed_from);
+        if (!feed) continue;
+        if (feed->drafts > 0 && !step.saves.empty() && step.saves.back().position > step.position - feed->drafts) {
+            throw std::logic_error("a state is saved after a draft that may be rejected");
+        }
+        plan.feeds.push_back(*feed);
+        plan.fed_drafts[sequence] = feed->drafts;
+    }
+}
+
 // For the token that follows the sequence's row `row`, which is `pass_row` in its pass.
-Sample sample_after(const PassPlan& trunk, int sequence, int row, int pass_row) {
-    const SequenceStep& step = trunk.sequences[sequence];
-    const int first = trunk.first_rows[sequence];
-    return {{step.sampling, step.tokens.first(step.position), step.prompt_length}, pass_row, first, first + row + 1};
+Sample sample_after(const StepPlan& plan, int sequence, int row, int pass_row) {
+    const SequenceStep& step = plan.trunk.sequences[sequence];
+    const int first = plan.trunk.first_rows[sequence];
+    const std::span earlier = step.tokens.first(step.position - plan.fed_drafts[sequence]);
+    return {{step.sampling, earlier, step.prompt_length}, pass_row, first, first + row + 1};
 }
 
 // The sequences with the most drafts come first, so that each keeps its row from one depth to the next.
@@ -63,11 +99,7 @@ void plan_drafts(StepPlan& plan) {
     std::ranges::sort(drafting, std::greater(), drafts_of);
 
     plan.carries.clear();
-    for (const int sequence : drafting) {
-        const SequenceStep& step = trunk.sequences[sequence];
-        plan.carries.push_back(step.replay.empty() ? StepPlan::Carry{Pool::kState, step.state}
-                                                   : StepPlan::Carry{Pool::kRecord, step.replay.back()});
-    }
+    for (const int sequence : drafting) plan.carries.push_back(carry_of(trunk.sequences[sequence]));
     plan.drafts.clear();
     int samples = 0;
     for (int done = 0; !drafting.empty(); ++done) {
@@ -77,7 +109,7 @@ void plan_drafts(StepPlan& plan) {
             row.sequence = pass.size();
             pass.sequences.push_back({.position = row.position, .rows = 1, .pages = trunk.sequences[sequence].pages});
             pass.first_rows.push_back(pass.size());
-            pass.samples.push_back(sample_after(trunk, sequence, done, pass.size()));
+            pass.samples.push_back(sample_after(plan, sequence, done, pass.size()));
             pass.rows.push_back(row);
         }
         samples += pass.size();
@@ -86,13 +118,14 @@ void plan_drafts(StepPlan& plan) {
     plan.trunk.first_sample = samples;
 }
 
-void plan_outputs(PassPlan& trunk) {
+void plan_outputs(StepPlan& plan) {
+    PassPlan& trunk = plan.trunk;
     trunk.samples.clear();
     for (int sequence = 0; sequence < count(trunk.sequences); ++sequence) {
         const SequenceStep& step = trunk.sequences[sequence];
         for (int output = 0; output < step.outputs; ++output) {
             const int row = step.rows - step.outputs + output;
-            Sample sample = sample_after(trunk, sequence, row, trunk.first_rows[sequence] + row);
+            Sample sample = sample_after(plan, sequence, row, trunk.first_rows[sequence] + row);
             const int next = step.position + row + 1;
             if (next < step.prompt_length) sample.request.given = step.tokens[next];
             if (!step.masks.empty()) sample.request.mask = step.masks[output];
@@ -117,11 +150,18 @@ std::vector<Token> tokens_with_drafts(const StepPlan& plan, const StepOutput& ou
 
 }  // namespace
 
-void plan_step(const Step& step, StepPlan& plan) {
+void plan_step(const Step& step, const StepPlan* running, StepPlan& plan) {
     plan.page_copies = step.page_copies;
     lay_out_trunk(step, plan);
+    plan_feeds(running, plan);
     plan_drafts(plan);
-    plan_outputs(plan.trunk);
+    plan_outputs(plan);
+}
+
+StepPlan::Carry carry_of(const SequenceStep& step, int rejected) {
+    const int replayed = count(step.replay) - rejected;
+    if (replayed > 0) return {Pool::kRecord, step.replay[replayed - 1]};
+    return {Pool::kState, step.state};
 }
 
 void collect_results(const StepPlan& plan, const StepOutput& output, size_t hidden_width,

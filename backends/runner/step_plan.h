@@ -33,6 +33,7 @@ struct Sample {
     SampleRequest request;
     int row = 0;  // in its pass
     // The trunk's rows [first_latest, end_latest) hold the tokens between `request.earlier` and the one to choose.
+    // Any of its sequence's `fed_drafts` come before them.
     // A draft's token goes to the row `end_latest`.
     int first_latest = 0;
     int end_latest = 0;
@@ -54,10 +55,13 @@ struct PassPlan {
 // A step as every device sees it: a pass of the draft head for each depth, and then one of the trunk. Its spans and
 // pointers are valid only while the step is being launched.
 struct StepPlan {
-    // A row whose token is a sample of the step before, which is still running.
+    // A sequence that goes on from the step before, which is still running. It is planned as if that step's drafts
+    // were all accepted, and the device moves it back by those that were not.
     struct Feed {
-        int row;
-        int sample;
+        int sequence;
+        int first_sample;  // of the step before: the one that its first draft must equal, or else its last
+        int first_draft;   // among all drafts of that step, in the order of the trunk's rows
+        int drafts;
     };
     // The state or record that holds the hidden vector from which a sequence's first draft starts.
     struct Carry {
@@ -73,7 +77,8 @@ struct StepPlan {
     std::span<const PageCopy> page_copies;
     std::vector<Token> tokens;  // of each row of the trunk; 0 where a draft or a feed is still to come
     std::vector<Feed> feeds;
-    std::vector<Carry> carries;  // for each row of the first draft
+    std::vector<int> fed_drafts;  // of each sequence of the trunk: its feed's drafts, or 0
+    std::vector<Carry> carries;   // for each row of the first draft
     std::vector<PassPlan> drafts;
     PassPlan trunk;
     std::vector<RowRange> hidden_rows;  // of the trunk, to be returned
@@ -81,8 +86,11 @@ struct StepPlan {
     [[nodiscard]] int samples() const { return trunk.first_sample + static_cast<int>(trunk.samples.size()); }
 };
 
-// Plans all but the feeds, which depend on the step before.
-void plan_step(const Step& step, StepPlan& plan);
+// `running` is the unfinished step before it, or null.
+void plan_step(const Step& step, const StepPlan* running, StepPlan& plan);
+
+// A sequence's carry, if it is moved back by so many positions.
+StepPlan::Carry carry_of(const SequenceStep& step, int rejected = 0);
 
 // What a device hands back of a step.
 struct StepOutput {

@@ -8,8 +8,11 @@ namespace reprise {
 // stores the checkpoints that it has reached.
 void advance(StepEntry& entry, int rows, Cache& cache);
 
-// For an entry of one decode row that is still running: moves the sequence past it, so that the next can be planned.
-// It stores no checkpoint, since the next step may overwrite the state.
+// False if the entry writes a state that is due to be stored as a checkpoint.
+bool can_advance_early(const StepEntry& entry, const Cache& cache);
+
+// For a decode entry that is still running: moves the sequence past its first row, so that the next can be planned.
+// It stores no checkpoint, now or in advance(), since the next step may overwrite the state.
 void advance_early(StepEntry& entry, const Cache& cache);
 
 }  // namespace reprise

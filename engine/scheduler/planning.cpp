@@ -13,16 +13,18 @@ constexpr int kMostStepsInARow = 16;
 // A wrong guess at a mask costs its sequence a whole step, so it takes a long run of equal masks to risk one.
 constexpr int kSteadyMasks = 16;
 
-// With drafts or prefill, what comes next depends on how the step turns out.
-bool is_plain_decode(const RowShare& share) {
-    return !share.prefill && share.rows == 1 && share.sequence->has_steady_mask(kSteadyMasks);
+// With n-gram drafts or prefill, what comes next depends on tokens that the host has yet to see.
+bool is_foreseeable(const RowShare& share) {
+    return !share.prefill && (share.draft.depth == 0 || share.draft.from_head) &&
+           share.sequence->has_steady_mask(kSteadyMasks);
 }
 
-// The sequence will decode another token, unless this step yields a stop token.
+// The sequence will decode another token, unless this step yields a stop token. Its tokens have room for both steps'.
 bool goes_on(const StepEntry& entry) {
     const Sequence& sequence = entry.sequence();
-    return is_plain_decode(entry.share) && !entry.guess_is_wrong && !sequence.ending &&
-           sequence.length() + 1 < sequence.max_length && !sequence.channel->cancelled();
+    const int longest = sequence.length() + entry.share.rows;
+    return is_foreseeable(entry.share) && !entry.guess_is_wrong && !sequence.ending && longest < sequence.max_length &&
+           std::cmp_less(longest + kMaxDrafts, sequence.tokens.capacity()) && !sequence.channel->cancelled();
 }
 
 }  // namespace
@@ -90,24 +92,34 @@ std::vector<StepEntry> Scheduler::take_buffers(std::span<const RowShare> shares)
     return entries;
 }
 
-// Plans the step after `current` while that runs, if both are plain decoding for every running sequence.
+// Plans the step after `current` while that runs, if in both every running sequence decodes, with head drafts or none.
 std::vector<StepEntry> Scheduler::plan_ahead(std::vector<StepEntry>& current) {
     if (!backend_.traits().queues_steps) return {};
     for (StepEntry& entry : current) {
         Sequence& sequence = entry.sequence();
-        entry.guess_is_wrong = entry.mask_is_guess && !sequence.ending && !masking_.confirm_guess(sequence);
+        if (entry.guess_is_wrong || !entry.mask_is_guess || sequence.ending) continue;
+        entry.guess_is_wrong = !masking_.confirm_guess(sequence);
     }
-    if (steps_in_a_row_ >= kMostStepsInARow || current.size() != slots_.running().size() ||
-        !std::ranges::all_of(current, goes_on) || inbox_.has_arrivals() ||
-        !std::ranges::all_of(share_rows(slots_.ready(), backend_.traits(), costs_, drafts_), is_plain_decode)) {
+    if (steps_in_a_row_ >= kMostStepsInARow || current.size() != slots_.running().size() || inbox_.has_arrivals()) {
         return {};
     }
+    std::vector<Sequence*> sequences;
+    for (const StepEntry& entry : current) {
+        if (!goes_on(entry) || !slots_.is_ready(entry.sequence()) || !can_advance_early(entry, cache_)) return {};
+        sequences.push_back(&entry.sequence());
+    }
+    std::vector<RowShare> shares = share_rows(sequences, backend_.traits(), costs_, drafts_);
+    if (!std::ranges::all_of(shares, is_foreseeable)) return {};
 
     std::vector<StepEntry> next;
     next.reserve(current.size());
     for (StepEntry& entry : current) {
+        const int index = static_cast<int>(next.size());
+        RowShare& share = shares[index];
+        share.rows = std::min(share.rows, entry.sequence().max_length - entry.end() - 1);
+        share.draft.depth = share.rows - 1;
         advance_early(entry, cache_);
-        std::optional<StepEntry> ahead = plan_entry_ahead(entry.sequence(), static_cast<int>(next.size()), cache_);
+        std::optional<StepEntry> ahead = plan_entry_ahead(share, entry, index, cache_);
         if (!ahead) return {};
         next.push_back(std::move(*ahead));
     }

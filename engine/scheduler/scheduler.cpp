@@ -119,6 +119,7 @@ void Scheduler::launch(std::vector<StepEntry> entries) {
         note_start(entry.sequence(), step_began_);
         add_to_shape(flight.shape, entry.share);
     }
+    costs_.expect(flight.shape);
 
     const StepDescription description(flight.entries);
     if (backend_.traits().queues_steps) {
@@ -140,25 +141,30 @@ void Scheduler::finish() {
 
     // All the workers start on their masks before any is waited for.
     for (size_t i = 0; i < entries.size(); ++i) {
-        if (!results[i].failed && !entries[i].sequence().ending)
+        if (!results[i].failed && !entries[i].sequence().ending && !entries[i].guess_is_wrong)
             Masking::ask_after(entries[i].share, results[i].choices);
     }
-    for (size_t i = 0; i < entries.size(); ++i) commit(entries[i], results[i]);
+    for (size_t i = 0; i < entries.size(); ++i) {
+        commit(entries[i], results[i], in_flight_.size() > 1 ? &in_flight_.back().entries[i] : nullptr);
+    }
     in_flight_.pop_front();
 }
 
-void Scheduler::commit(StepEntry& entry, SequenceResult& result) {
+// `next` is the sequence's entry in a step that was launched behind this one.
+void Scheduler::commit(StepEntry& entry, SequenceResult& result, StepEntry* next) {
     Sequence& sequence = entry.sequence();
     if (result.failed) sequence.fail({"The model produced numbers that are not finite, or no token was allowed."});
     if (sequence.ending && !sequence.ending->keep_work) return;
 
     // If the reply has ended, this step was launched early and ran its stop token. The cache gets that row, and what it
     // sampled is dropped.
-    const int rows = sequence.ending ? 1 : entry.guess_is_wrong ? 0 : deliver(entry, result.choices);
-    if (entry.advanced) {
-        invariant(rows == 1, "an entry that advanced early must keep exactly one row");
-    } else {
-        advance(entry, rows, cache_);
+    const int yielded = static_cast<int>(result.choices.size());
+    const int rows = entry.guess_is_wrong ? 0 : sequence.ending ? 1 : deliver(entry, result.choices);
+    advance(entry, rows, cache_);
+    if (next != nullptr) {
+        next->position = sequence.position();
+        next->length = sequence.length();
+        next->guess_is_wrong = rows < yielded;
     }
     slots_.queue().count_work(sequence, entry.position, entry.position + rows, entry.share.prefill);
     if (entry.share.prefill && !sequence.prefilling() && !sequence.ending) {

@@ -32,7 +32,7 @@ public:
     Scheduler(Backend& backend, const EngineOptions& options, Inbox& inbox, Runtime& runtime, Tier* tier,
               int turn_tokens = kTurnTokens);
 
-    // Takes one step to its end. During plain decoding on a backend that queues steps, it launches the next one first,
+    // Takes one step to its end. During decoding on a backend that queues steps, it launches the next one first,
     // and returns with that in flight. False if there is nothing to do until the inbox is woken, or its alarm is due.
     // A fault or a refused allocation fails the sequence that it touches, or those of its step. A std::logic_error
     // stops the process.
@@ -62,7 +62,7 @@ private:
 
     void launch(std::vector<StepEntry> entries);
     void finish();
-    void commit(StepEntry& entry, SequenceResult& result);
+    void commit(StepEntry& entry, SequenceResult& result, StepEntry* next);
     int deliver(const StepEntry& entry, std::vector<TokenChoice>& choices);
     GenerationUpdate accept(Sequence& sequence, std::vector<TokenChoice>& choices);
 

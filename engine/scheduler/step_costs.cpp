@@ -43,6 +43,10 @@ double StepCosts::Slope::estimate(double prior) const {
     return std::max(kLeastPrice, (xy + prior) / (xx + 1));
 }
 
+void StepCosts::expect(const StepShape& shape) {
+    if (shape.prefill_rows + shape.ngram_drafts + shape.head_drafts == 0) steps_since_plain_ = 0;
+}
+
 void StepCosts::learn(const StepShape& shape, double seconds) {
     if (shape.prefill_rows == 0) {
         learn_decoding(shape, seconds);

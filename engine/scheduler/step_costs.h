@@ -21,6 +21,8 @@ class StepCosts {
 public:
     explicit StepCosts(int slots) : plain_seconds_(slots + 1) {}
 
+    // For a step that is launched, so that the one planned behind it does not measure the same again.
+    void expect(const StepShape& shape);
     void learn(const StepShape& shape, double seconds);
 
     // Of the step without its prefill rows.

@@ -40,7 +40,8 @@ SequenceStep StepDescription::describe(const StepEntry& entry, Part& part) {
     if (entry.next_state) part.saves.push_back({entry.next_state->position, entry.next_state->state.id()});
 
     const auto& [current, pages] = sequence.slot.progress;
-    part.ids.reserve(current.log.size() + entry.records.size() + pages.size());  // so that the spans stay valid
+    part.ids.reserve(current.log.size() + entry.fed_records.size() + entry.records.size() +
+                     pages.size());  // so that the spans stay valid
     const auto ids = [&](std::span<const Buffer> buffers) {
         for (const Buffer& buffer : buffers) part.ids.push_back(buffer.id());
         return std::span(part.ids).last(buffers.size());
@@ -51,6 +52,9 @@ SequenceStep StepDescription::describe(const StepEntry& entry, Part& part) {
         page_copies_.push_back({borrowed, entry.page_copy.id()});
         borrowed = entry.page_copy.id();
     }
+    ids(current.log);
+    ids(entry.fed_records);
+    const std::span replay = std::span(part.ids).subspan(page_ids.size());
     return {
         .tokens = sequence.tokens,
         .prompt_length = sequence.prompt_length,
@@ -59,7 +63,7 @@ SequenceStep StepDescription::describe(const StepEntry& entry, Part& part) {
         .head_drafts = draft.from_head ? draft.depth : 0,
         .feed_from = entry.feed_from,
         .state = current.state.id(),
-        .replay = ids(current.log),
+        .replay = replay,
         .records = ids(entry.records),
         .saves = part.saves,
         .pages = page_ids,

@@ -43,7 +43,8 @@ std::optional<int> best_state_position(const StepEntry& entry) {
     }
     if (entry.end() - current < kStateWriteInterval) return std::nullopt;
     // A state cannot be rolled back, so it takes in only a row that is sure to count.
-    return entry.position + (entry.mask_is_guess ? 0 : 1);
+    const int sure = entry.position - entry.fed_drafts + (entry.mask_is_guess || entry.fed_drafts > 0 ? 0 : 1);
+    return sure > current ? std::optional(sure) : std::nullopt;
 }
 
 // A state that nobody else holds is overwritten in place.
@@ -73,7 +74,8 @@ bool take_usual_buffers(StepEntry& entry, Cache& cache) {
     const std::optional<int> state_position = best_state_position(entry);
     if (state_position && !take_state(entry, *state_position, cache)) return false;
     // A reply tail needs the record of every row.
-    const int first_logged = entry.sequence().slot.tail ? entry.position : state_position.value_or(entry.position);
+    const int first_logged =
+        entry.sequence().slot.tail ? entry.position : std::max(entry.position, state_position.value_or(0));
     return take_until(entry.records, entry.end() - first_logged, Pool::kRecord, cache);
 }
 
@@ -98,10 +100,14 @@ std::optional<StepEntry> plan_entry(const RowShare& share, Cache& cache) {
     return with_buffers(new_entry(undrafted), take_fewest_buffers, cache);
 }
 
-std::optional<StepEntry> plan_entry_ahead(Sequence& sequence, int index, Cache& cache) {
+std::optional<StepEntry> plan_entry_ahead(const RowShare& share, const StepEntry& before, int index, Cache& cache) {
+    const Sequence& sequence = *share.sequence;
     invariant(sequence.position() == sequence.length(), "a step is planned ahead of an entry that has not advanced");
-    StepEntry entry = new_entry({.sequence = &sequence, .rows = 1});
-    ++entry.length;
+    StepEntry entry = new_entry(share);
+    entry.position = before.end();
+    entry.length = before.end() + 1;
+    entry.fed_drafts = before.share.draft.depth;
+    entry.fed_records = before.draft_records;
     entry.feed_from = index;
     entry.mask_is_guess = sequence.masks != nullptr;
     return with_buffers(std::move(entry), take_usual_buffers, cache);

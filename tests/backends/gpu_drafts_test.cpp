@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <numeric>
 #include <set>
+#include <tuple>
 #include <utility>
 
 #include "backends/gpu/gpu_backend.h"
@@ -66,6 +67,109 @@ SamplingParams only_from(const std::vector<Token>& tokens) {
     SamplingParams sampling{.seed = 3};
     for (const Token token : tokens) sampling.logit_bias.emplace_back(token, 40.0F);
     return sampling;
+}
+
+// Gives a program a draft head with attention, whose guesses depend on its carry and positions.
+Program with_draft_head(Program program, KvType kv_type) {
+    Random random(2);
+    const int width = program.value_widths[program.hidden];
+    const auto value = [&](int size) {
+        program.value_widths.push_back(size);
+        return static_cast<ValueId>(program.value_widths.size() - 1);
+    };
+    const auto product = [&](ValueId in, ValueId out, bool accumulate) {
+        const int rows = program.value_widths[out];
+        const int cols = program.value_widths[in];
+        const std::vector<float> weights = random_floats(random, program.width(out) * cols, 0, 1 / std::sqrt(cols));
+        program.matrices.push_back(matrix_of(WeightType::kF16, rows, cols, weights));
+        return MatmulOp{in, {}, {{static_cast<MatrixId>(program.matrices.size() - 1), {}, out}}, accumulate};
+    };
+    const EmbedOp embed = std::get<EmbedOp>(program.ops.front());
+    const ValueId hidden = value(width);
+    const ValueId keys = value(kDraftWidth);
+    const ValueId mixed = value(kDraftWidth);
+    const AttentionShape shape{1, 1, kDraftWidth, {1, 0.3F}, RopePairs::kHalves, kv_type};
+    const PageSlice slice = add_page_slice(program, shape);
+    const std::vector<Op> store{product(hidden, keys, false), StoreKvOp{keys, keys, {}, shape, slice}};
+    append(program, ShiftOp{program.hidden, hidden});
+    for (const Op& op : store) append(program, op);
+    program.draft = DraftHead{store, hidden, ops_of<ShiftOp>(program).back()->slice};
+    append(program, AttendOp{.queries = keys, .shape = shape, .slice = slice, .out = mixed});
+    append(program, product(mixed, hidden, true));
+    append(program, embed);
+    append(program, product(embed.out, hidden, true));
+    return program;
+}
+
+// Its attention suits matrix units.
+Program attending_program(KvType kv_type) {
+    Program program = echo_program(kVocab, WeightType::kF16);
+    program.draft.reset();
+    const AttentionShape shape{1, 1, kDraftWidth, {1, 0.1F}, RopePairs::kHalves, kv_type};
+    const PageSlice slice = add_page_slice(program, shape);
+    program.value_widths.insert(program.value_widths.end(), {kDraftWidth, kDraftWidth});
+    append(program, StoreKvOp{1, 0, {}, shape, slice});
+    append(program, AttendOp{.queries = 0, .shape = shape, .slice = slice, .out = 2});
+    append(program, NormOp{2, {std::vector(kDraftWidth, 1.0F), 1e-6F}, 3});
+    program.hidden = 3;
+    return program;
+}
+
+using Rounds = std::vector<std::vector<TokenChoice>>;
+
+// Runs a round for each of `depths`, in which the readers draft that many tokens, one more, and so on, modulo 5.
+// Each round saves the state after the first row of the one before. It is launched behind that if `ahead` is set.
+Rounds run_rounds(Backend& backend, std::vector<Reader> readers, std::span<const int> depths, bool ahead) {
+    const size_t count = readers.size();
+    std::vector<std::vector<BufferId>> logs(count);  // as if every draft of an unfinished round were accepted
+    std::vector<int> saved(count);
+    std::vector<int> firsts(count);
+    std::vector<int> unfinished_rows(count);
+    for (size_t i = 0; i < count; ++i) saved[i] = firsts[i] = readers[i].position;
+    Rounds rounds;
+    const auto finish = [&](std::span<const int> rows, std::span<const int> later_rows) {
+        std::vector<SequenceResult> results(count);
+        backend.finish(results);
+        for (size_t i = 0; i < count; ++i) {
+            REQUIRE(!results[i].failed);
+            const int kept = static_cast<int>(rounds.emplace_back(results[i].choices).size());
+            for (const TokenChoice& choice : rounds.back()) readers[i].tokens.push_back(choice.token);
+            readers[i].position += kept;
+            const auto end = logs[i].end() - later_rows[i];
+            logs[i].erase(end - (rows[i] - kept), end);
+        }
+    };
+    const std::vector<int> none(count);
+    for (size_t round = 0; round < depths.size(); ++round) {
+        const bool fed = ahead && round > 0;
+        std::vector<SequenceStep> steps;
+        std::vector<StateSave> saves(count);
+        std::vector<int> rows;
+        for (size_t i = 0; i < count; ++i) {
+            Reader& reader = readers[i];
+            rows.push_back(1 + static_cast<int>(depths[round] + i) % 5);
+            SequenceStep& step = steps.emplace_back(reader.plan(rows[i], false));
+            step.head_drafts = rows[i] - 1;
+            step.feed_from = fed ? static_cast<int>(i) : -1;
+            step.position += unfinished_rows[i];
+            saves[i] = {fed ? reader.position + 1 : firsts[i] + (round > 0 ? 1 : 0), reader.id};
+            step.saves = {&saves[i], 1};
+            logs[i].resize(logs[i].size() + rows[i]);
+            std::iota(logs[i].end() - rows[i], logs[i].end(), reader.id * kRecords + 5 * (round % 4));
+            step.replay = std::span(logs[i]).first(logs[i].size() - rows[i]);
+            step.records = std::span(logs[i]).last(rows[i]);
+            firsts[i] = reader.position;
+        }
+        backend.launch({{}, steps});
+        for (size_t i = 0; i < count; ++i) {
+            logs[i].erase(logs[i].begin(), logs[i].begin() + (saves[i].position - saved[i]));
+            saved[i] = saves[i].position;
+        }
+        if (fed) finish(unfinished_rows, rows);
+        if (ahead) unfinished_rows = rows;
+        if (!ahead || round + 1 == depths.size()) finish(rows, none);
+    }
+    return rounds;
 }
 
 struct CountingDevice final : WrappedDevice {
@@ -133,6 +237,40 @@ TEST_CASE("a round that keeps coming becomes one recording, with the same answer
         replies.push_back(reader.choices);
     }
     CHECK(std::ranges::equal(replies[0], std::span(replies[1]).first(replies[0].size())));
+}
+
+TEST_CASE("rounds that run ahead give the same tokens and accept the same drafts", "[.gpu]") {
+    // Each reader starts just before a segment of attention does.
+    const std::tuple<Program, KvType, int> cases[] = {{RandomProgram(2, false).program, KvType::kF16, 64},
+                                                      {attending_program(KvType::kF16), KvType::kF16, 256},
+                                                      {attending_program(KvType::kQ8), KvType::kQ8, 256}};
+    constexpr int kDepths[] = {3, 4, 2, 4, 0, 3, 4, 1};
+    const SamplingParams penalized{.temperature = 3,
+                                   .repetition_penalty = 1.5F,
+                                   .presence_penalty = 1,
+                                   .frequency_penalty = 3,
+                                   .seed = 1,
+                                   .logprobs = true};
+    const SamplingParams hot{.temperature = 6, .seed = 2, .logprobs = true};
+    for (const auto& [program, kv_type, boundary] : cases) {
+        CAPTURE(boundary, static_cast<int>(kv_type));
+        const auto backend = with_pools(make_gpu_backend(with_draft_head(program, kv_type), gpu_device(), {}));
+        const auto run = [&, boundary = boundary](bool ahead) {
+            Random random(3);
+            std::vector<Reader> readers;
+            for (const SamplingParams* sampling : {&penalized, &hot}) {
+                std::vector<Token> prompt = random_tokens(random);
+                prompt.resize(boundary - 7);
+                readers.push_back(after_prompt(*backend, static_cast<BufferId>(readers.size()), prompt, *sampling));
+            }
+            return run_rounds(*backend, readers, kDepths, ahead);
+        };
+        const Rounds expected = run(false);
+        CHECK((run(true) == expected));
+        std::set<size_t> lengths;
+        for (const std::vector<TokenChoice>& round : expected) lengths.insert(round.size());
+        CHECK(lengths.size() >= 3);
+    }
 }
 
 TEST_CASE("few lists are joined, those that have gone stale make way, and slow ones stay in pieces") {

@@ -128,7 +128,8 @@ void FakeBackend::check_transfer(Pool pool, BufferId id, int tokens, bool upload
                 clashes =
                     std::ranges::count(entry.saves, id, &StateSave::state) > 0 || (upload && entry.step.state == id);
             } else if (const auto page = std::ranges::find(entry.pages, id); page != entry.pages.end()) {
-                clashes = upload || (page - entry.pages.begin()) * kPageTokens + tokens > entry.step.position;
+                clashes = upload ||
+                          (page - entry.pages.begin()) * kPageTokens + tokens > entry.step.position - entry.fed_drafts;
             }
             check(!clashes, "a buffer is moved while a step uses it");
         }
@@ -166,7 +167,7 @@ void FakeBackend::check_shape(const SequenceStep& entry) {
     check(std::ssize(entry.records) <= entry.rows && std::ssize(entry.replay) <= entry.position, "too many records");
     check(traits_.sizes.page == 0 ? entry.pages.empty() : std::ssize(entry.pages) * kPageTokens >= end,
           "the pages do not cover the rows");
-    int earliest = entry.position;
+    int earliest = entry.position - (entry.feed_from >= 0 ? static_cast<int>(entry.replay.size()) : 0);
     for (const StateSave& save : entry.saves) {
         check(save.position >= earliest && save.position <= end, "saves are out of order or range");
         check(save.state != entry.state || &save == &entry.saves.back(), "an early save overwrites the state");
@@ -236,9 +237,18 @@ void FakeBackend::launch(const Step& step) {
     const auto copy = [](const auto& span) { return std::vector(span.begin(), span.end()); };
     QueuedStep& queued = queue_.emplace_back(copy(step.page_copies));
     for (const SequenceStep& entry : step.sequences) {
-        check(entry.feed_from < 0 || std::ssize(entry.tokens) == entry.position, "a fed row has a token");
+        int fed_drafts = 0;
+        if (entry.feed_from >= 0) {
+            const SequenceStep& before = queue_.front().entries.at(entry.feed_from).step;
+            fed_drafts = before.head_drafts;
+            check(before.rows == 1 + fed_drafts, "an entry follows drafts that are not the head's");
+            check(std::ssize(entry.tokens) == entry.position - fed_drafts, "a fed row has a token");
+            check(fed_drafts == 0 || entry.saves.empty() || entry.saves.back().position <= std::ssize(entry.tokens),
+                  "a state is saved after a draft that may be rejected");
+            fed_after_drafts += fed_drafts > 0 ? 1 : 0;
+        }
         queued.entries.push_back({entry, copy(entry.tokens), copy(entry.replay), copy(entry.records), copy(entry.pages),
-                                  copy(entry.saves), *entry.sampling});
+                                  copy(entry.saves), *entry.sampling, fed_drafts});
         for (const uint32_t* mask : entry.masks) {
             auto& masks = queued.entries.back().masks;
             if (mask == nullptr) {
@@ -260,11 +270,16 @@ void FakeBackend::finish(std::span<SequenceResult> results) {
     std::vector<SequenceStep> sound;  // the entries that do not follow a failure
     std::vector<size_t> places;
     for (size_t i = 0; i < queued.entries.size(); ++i) {
-        auto& [step, tokens, replay, records, pages, saves, sampling, masks, mask_pointers] = queued.entries[i];
+        auto& [step, tokens, replay, records, pages, saves, sampling, fed_drafts, masks, mask_pointers] =
+            queued.entries[i];
         results[i] = {.failed = true};
         if (step.feed_from >= 0) {
             if (before.empty() || before.at(step.feed_from).failed) continue;
-            tokens.push_back(before[step.feed_from].choices.back().token);
+            for (const TokenChoice& choice : before[step.feed_from].choices) tokens.push_back(choice.token);
+            const int rejected = step.position + 1 - static_cast<int>(tokens.size());
+            step.position -= rejected;
+            if (traits_.sizes.state > 0) replay.resize(replay.size() - rejected);
+            moved_back += rejected > 0 ? 1 : 0;
         }
         std::tie(step.tokens, step.replay, step.records, step.pages, step.saves) =
             std::tie(tokens, replay, records, pages, saves);

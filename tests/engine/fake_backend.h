@@ -90,7 +90,9 @@ public:
     mutable std::string violation;  // the first breach of the contract
     std::chrono::steady_clock::time_point now;
     int64_t steps = 0;
-    int64_t steps_ahead = 0;  // launched behind another
+    int64_t steps_ahead = 0;       // launched behind another
+    int64_t fed_after_drafts = 0;  // entries that were launched behind one with drafts
+    int64_t moved_back = 0;        // those of them that followed a rejected draft
     int64_t rows = 0;
     int64_t state_writes = 0;
 
@@ -104,6 +106,7 @@ private:
         std::vector<BufferId> replay, records, pages;
         std::vector<StateSave> saves;
         SamplingParams sampling;
+        int fed_drafts = 0;
         std::vector<MaskBits> masks;  // empty where null
         std::vector<const uint32_t*> mask_pointers;
     };

@@ -79,6 +79,8 @@ void tally_running(const Scheduler& scheduler, Tally& tally) {
         for (const StepEntry& entry : flight.entries) {
             tally.add(entry.next_state ? entry.next_state->state : Buffer(), entry.records);
             tally.add(entry.page_copy, entry.replaced);
+            tally.add(Buffer(), entry.draft_records);
+            tally.add(Buffer(), entry.fed_records);
         }
     }
     tally_writes(scheduler, true, tally);

@@ -140,6 +140,8 @@ private:
         std::erase_if(open_, [&](const auto& client) { return retire(*client); });
         require(open_.empty(), "a client is left hanging");
         count("steps ahead", rig_->backend.steps_ahead);
+        count("entries ahead of drafts", rig_->backend.fed_after_drafts);
+        count("entries moved back", rig_->backend.moved_back);
         count("set aside", rig_->scheduler.totals().preemptions);
         count("late masks", rig_->runtime.timeouts);
         rig_.reset();
@@ -300,6 +302,7 @@ private:
             rig_->runtime.run_piece();
             rig_->read_replies();
         } else {
+            count_cancelled_behind_drafts();
             const std::map<uint64_t, int> guessed = lengths_under_guessed_masks();
             if (strikes(5, "refused allocations")) {
                 rig_->heap.first_refused = rig_->heap.allocations + below(40);
@@ -315,6 +318,16 @@ private:
             check_shares(was_refused);
         }
         std::erase_if(open_, [&](const auto& client) { return retire(*client); });
+    }
+
+    void count_cancelled_behind_drafts() {
+        for (const Scheduler::StepInFlight& flight : rig_->scheduler.in_flight()) {
+            for (const StepEntry& entry : flight.entries) {
+                const Sequence& sequence = entry.sequence();
+                count("cancelled behind drafts",
+                      entry.fed_drafts > 0 && !sequence.ending && sequence.channel->cancelled());
+            }
+        }
     }
 
     [[nodiscard]] std::map<uint64_t, int> lengths_under_guessed_masks() const {
@@ -335,6 +348,7 @@ private:
             const Sequence* sequence = find_sequence(running, number);
             if (sequence != nullptr) count(sequence->length() > length ? "masks guessed right" : "masks guessed wrong");
         }
+        observe_drafts_ahead();
         count("steps with a parked request", !scheduler.slots().parked().empty());
         for (const auto& sequence : running) {
             if (sequence->failed_loads > 0) count("failed loads", reloaded_.insert(sequence->number).second);
@@ -350,6 +364,22 @@ private:
             count("steps with an overdue load", std::ranges::any_of(traffic->loads(), is_overdue));
             count("waits for a required write", asleep_ && traffic->has_required_writes() && running.empty() &&
                                                     scheduler.slots().queue().next() != nullptr);
+        }
+    }
+
+    // What has become of the sequences of a step that is running behind drafts.
+    void observe_drafts_ahead() {
+        for (const Scheduler::StepInFlight& flight : rig_->scheduler.in_flight()) {
+            for (const StepEntry& entry : flight.entries) {
+                if (entry.fed_drafts == 0) continue;
+                const Sequence& sequence = entry.sequence();
+                const bool ended = sequence.ending.has_value();
+                count("stops behind drafts", ended && sequence.ending->finish == "stop");
+                count("failures behind drafts", ended && !sequence.ending->keep_work);
+                count("masks changed behind drafts", !ended && entry.guess_is_wrong);
+                count("length limits behind drafts", !ended && entry.end() + 1 == sequence.max_length);
+                count("contexts filled behind drafts", !ended && entry.end() + 1 == rig_->scheduler.limits().context);
+            }
         }
     }
 
@@ -490,6 +520,14 @@ const Coverage kLeastCoverage = {
     {"cached tokens", 100'000},
     {"drafted tokens", 10'000},
     {"steps ahead", 10'000},
+    {"entries ahead of drafts", 5'000},
+    {"entries moved back", 2'000},
+    {"stops behind drafts", 10},
+    {"failures behind drafts", 10},
+    {"cancelled behind drafts", 5},
+    {"masks changed behind drafts", 10},
+    {"length limits behind drafts", 100},
+    {"contexts filled behind drafts", 10},
     {"bad numbers", 100},
     {"failed launches", 20},
     {"failed steps", 20},
