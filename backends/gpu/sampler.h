@@ -13,7 +13,7 @@ namespace reprise::gpu {
 
 // A request with its tokens' places on the device.
 struct SampleJob : SampleRequest {
-    Address latest = 0;  // the tokens between `earlier` and the one to choose, which the device may have drafted
+    Address latest = 0;  // the tokens between `earlier` and the one to choose, of which any -1 is skipped
     int latest_count = 0;
     Address token_out = 0;  // if set, the token is also written there: a valid one, even if the row fails
 };

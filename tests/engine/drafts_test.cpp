@@ -83,6 +83,40 @@ TEST_CASE("A stop token among the drafts ends the reply, and only what came befo
     CHECK(rig.run(make_request(request.prompt + period, 1))->cached == 3 * kPeriod + 6);
 }
 
+TEST_CASE("On a GPU most rounds of head drafts are launched before the last has finished") {
+    std::mt19937_64 random(1);
+    const BufferSizes sizes = GENERATE(kSmallHybrid, kSmallTransformer, kSmallRecurrent);
+    Rig rig(sizes, with_drafts(GENERATE(DraftMode::kMtp, DraftMode::kAuto)), 512, true, true);
+    rig.backend.row_cost = 0.1;
+    rig.backend.head_cost = 0.5;
+    int deepest = 0;
+    rig.backend.before_step = [&](const Step& step) { deepest = std::max(deepest, step.sequences[0].head_drafts); };
+    const auto client = rig.run(make_request(random_tokens(random, 30), 3000, kMixed));
+    CHECK(rig.backend.fed_after_drafts > rig.backend.steps * 2 / 3);
+    CHECK(rig.backend.moved_back > 100);
+    CHECK((deepest == 3 || deepest == 8));
+
+    // Running ahead has skipped no checkpoint of the grid.
+    for (int edit = 2900; edit > 1000; edit -= 97) {
+        CHECK(rig.run(make_request(splice(client->text(), edit, {1, 2}), 1))->cached >= edit - kGpuGridTokens);
+    }
+}
+
+TEST_CASE("A round that was launched behind a stop token leaves the cache sound") {
+    std::mt19937_64 random(1);
+    Rig rig(kSmallHybrid, with_drafts(DraftMode::kMtp), 512, true, true);
+    for (int stop = 6; stop < kPeriod; ++stop) {
+        Tokens period = random_tokens(random, kPeriod);
+        period[stop] = kStopToken;
+        GenerationRequest request = make_request(period + period, 100, kCopying);
+        request.ignore_eos = false;
+        const int64_t before = rig.backend.fed_after_drafts;
+        CHECK(std::ssize(rig.run(request)->choices) == stop + 1);
+        CHECK(rig.backend.fed_after_drafts > before);
+        CHECK(rig.run(make_request(request.prompt + period + period, 5))->cached >= 2 * kPeriod + stop);
+    }
+}
+
 TEST_CASE("At depth 8 a sequence holds little more than one state") {
     const auto [sizes, most_states] = GENERATE(std::pair(kQwen800M, 1.4), std::pair(kQwen27B, 1.25));
     std::mt19937_64 random(1);

@@ -118,9 +118,11 @@ private:
         rig.runtime.choose = [this](size_t due) { return below(due); };
         rig.runtime.times_out = [this] { return one_in(work_odds_ == 1 ? 100 : 3); };
         rig.backend.step_cost = step_cost_;
-        rig.backend.poisons = [this](const SequenceStep&) { return strikes(10, "bad numbers"); };
+        rig.backend.poisons = [this](const SequenceStep& entry) {
+            return strikes(entry.feed_from < 0 ? 10 : 3, "bad numbers");
+        };
         rig.backend.before_launch = [this] {
-            if (strikes(15, "failed launches")) throw std::runtime_error(kStepFault);
+            if (strikes(10, "failed launches")) throw std::runtime_error(kStepFault);
         };
         rig.backend.before_step = [this](const Step&) {
             let_workers_run();
@@ -177,6 +179,8 @@ private:
         request.ignore_eos = one_in(2);
         request.score_prompt = request.sampling.logprobs = one_in(8);
         if (one_in(8)) request.prompt[below(prompt.size())] = kStopToken;
+        // A reply that copies its prompt soon comes to this one.
+        if (one_in(4)) request.prompt[prompt.size() - 1 - below(std::min<size_t>(prompt.size(), 12))] = kStopToken;
         request.sampling.seed = below(3);
         request.sampling.choice = one_in(6) ? 1 : 0;
         request.cache_salt = request.sampling.choice == 1 ? "another tenant" : "";
@@ -374,6 +378,8 @@ private:
                 if (entry.fed_drafts == 0) continue;
                 const Sequence& sequence = entry.sequence();
                 const bool ended = sequence.ending.has_value();
+                count("entries behind drafts in little memory",
+                      rig_->scheduler.cache().allocator().running_bytes() + sizes_.state > options_.memory);
                 count("stops behind drafts", ended && sequence.ending->finish == "stop");
                 count("failures behind drafts", ended && !sequence.ending->keep_work);
                 count("masks changed behind drafts", !ended && entry.guess_is_wrong);
@@ -522,6 +528,7 @@ const Coverage kLeastCoverage = {
     {"steps ahead", 10'000},
     {"entries ahead of drafts", 5'000},
     {"entries moved back", 2'000},
+    {"entries behind drafts in little memory", 100},
     {"stops behind drafts", 10},
     {"failures behind drafts", 10},
     {"cancelled behind drafts", 5},
