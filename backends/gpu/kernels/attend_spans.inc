@@ -8,7 +8,7 @@
 //   mix_page()           fades the sums, and adds the page's values. Those that no query sees count as zeros
 //   leave_sums()         gives every sum to leave_quad()
 //
-// Their `keys` are the page's, and `next_keys` the next page's or 0.
+// Their `keys` are the page's, and `next_keys` the next page's, or the same again at the span's end.
 
 // One query's softmax, of which each of four threads takes a run of 16 positions.
 struct Softmax {
@@ -99,7 +99,7 @@ FN void attend_span(AttendParams op, Span span) {
         softmax.mass = 0.0f;
         clear_sums(held);
         KEEP_ROLLED for (int end = min(FIRST_PAGE_OF(segment + 1), end_page); page < end; ++page) {
-            Address next_keys = page + 1 < end_page ? keys_of(op, span, page + 1) : Address(0);
+            Address next_keys = keys_of(op, span, min(page + 1, end_page - 1));
             score_page(op, tile, page, keys, next_keys, held);
             sync_group();
             if (has_queries) weigh_page(op, page, softmax);

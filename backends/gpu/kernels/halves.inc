@@ -43,12 +43,16 @@ FN InputRow measure_row(Address values, Address norm, float epsilon, int cols) {
     vec4 squares = vec4(0.0f);
     uint largest = 0u;
     for (int first = THREAD; first < cols / 4; first += 4 * 256) {
-        UNROLL for (int i = 0; i < 4; ++i) {  // so that loads run ahead
-            int quad = first + 256 * i;
-            vec4 x = quad < cols / 4 ? load_vec4(values, quad) : vec4(0.0f);
-            vec4 weights = quad < cols / 4 && norm != 0 ? load_vec4(norm, quad) : vec4(1.0f);
-            squares = fma(x, x, squares);
-            largest = max(largest, largest_bits(x * weights));
+        // The loads have no branches, so that they run together.
+        vec4 xs[4];
+        vec4 weights[4];
+        UNROLL for (int i = 0; i < 4; ++i) {
+            xs[i] = load_vec4(values, min(first + 256 * i, cols / 4 - 1));
+            weights[i] = load_vec4(norm != 0 ? norm : values, min(first + 256 * i, cols / 4 - 1));
+        }
+        UNROLL for (int i = 0; i < 4; ++i) {
+            if (first + 256 * i < cols / 4) squares = fma(xs[i], xs[i], squares);
+            largest = max(largest, largest_bits(norm != 0 ? xs[i] * weights[i] : xs[i]));
         }
     }
     largest = wave_largest(largest);

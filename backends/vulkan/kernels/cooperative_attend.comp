@@ -32,38 +32,34 @@ struct Held {
 
 int own_line(int i) { return THREAD / 8 + 32 * i; }
 
-// Zeros stand in for positions that no query sees.
+// A load in a branch would be waited for at once. So past the last position, that one is read again.
 void load_slab(QueryTile tile, int page, Address plane, int index, inout Held held) {
     UNROLL for (int i = 0; i < 2; ++i) {
-        int position = page * kPagePositions + own_line(i);
-        int eight = own_line(i) * (HEAD / 8) + 8 * index + THREAD % 8;
-        held.pieces[index][i] = uvec4(0u);
-        if (plane == 0 || position < tile.first || position > tile.last) continue;
+        int line = max(min(own_line(i), tile.last - page * kPagePositions), 0);
+        int eight = line * (HEAD / 8) + 8 * index + THREAD % 8;
 #ifdef Q8
-        held.pieces[index][i] = uvec4(load_uvec2(plane, eight), load_uint(q8_scales(plane, HEAD), own_line(i)), 0u);
+        held.pieces[index][i] = uvec4(load_uvec2(plane, eight), load_uint(q8_scales(plane, HEAD), line), 0u);
 #else
         held.pieces[index][i] = load_uvec4(plane, eight);
 #endif
     }
 }
 
-void stage_slab(Held held, int index) {
+// Zeros stand in for positions before the first, which may hold anything. Those after the last are never summed.
+void stage_slab(QueryTile tile, int page, Held held, int index) {
     UNROLL for (int i = 0; i < 2; ++i) {
         uvec4 piece = held.pieces[index][i];
 #ifdef Q8
         piece = uvec4(halves_of_codes(piece.x, uintBitsToFloat(piece.z)), halves_of_codes(piece.y, uintBitsToFloat(piece.z)));
 #endif
-        slab[own_line(i) * kSlabLine + THREAD % 8] = piece;
+        slab[own_line(i) * kSlabLine + THREAD % 8] = page * kPagePositions + own_line(i) < tile.first ? uvec4(0u) : piece;
     }
 }
 
 uvec4[2] load_queries(AttendParams op, QueryTile tile, int index) {
     uvec4 pieces[2];
     UNROLL for (int i = 0; i < 2; ++i) {
-        pieces[i] = uvec4(0u);
-        if (own_line(i) < tile.queries) {
-            pieces[i] = load_uvec4(row_at(op.queries, query_lines[own_line(i)], HEAD), 8 * index + THREAD % 8);
-        }
+        pieces[i] = load_uvec4(row_at(op.queries, query_lines[own_line(i)], HEAD), 8 * index + THREAD % 8);
     }
     return pieces;
 }
@@ -84,7 +80,7 @@ uvec4 next_queries[2];
 // There is no room to keep the queries, so their slabs pass through page_scores.
 void score_slab(AttendParams op, QueryTile tile, int page, Address keys, int index, inout Held held) {
     barrier();
-    stage_slab(held, index);
+    stage_slab(tile, page, held, index);
     UNROLL for (int i = 0; i < 2; ++i) page_scores[own_line(i) * kScoreLine + THREAD % 8] = next_queries[i];
     if (index + 1 < kSlabs) next_queries = load_queries(op, tile, index + 1);
     load_slab(tile, page, values_of(keys), index, held);
@@ -165,7 +161,7 @@ void mend_last_pages(QueryTile tile, int page, int index) {
 
 void mix_slab(QueryTile tile, int page, Address next_keys, int index, inout Held held) {
     if (index > 0) barrier();
-    stage_slab(held, index);
+    stage_slab(tile, page, held, index);
     load_slab(tile, page + 1, next_keys, index, held);
     barrier();
     UNROLL for (int i = 0; i < kOwn; ++i) before[i] = sums[index][i];

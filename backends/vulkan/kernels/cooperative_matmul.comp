@@ -53,16 +53,14 @@ InputRow input_row;
 #define Inputs vec4
 
 Inputs load_inputs(MatmulParams job, RowTile tile, int first_group) {
-    int column = 32 * first_group + THREAD / 2 * 4 + (THREAD & 1);
-    vec4 inputs = vec4(0.0f, 0.0f, 1.0f, 1.0f);
-    if (column >= job.cols) return inputs;
-    inputs.xy = vec2(load_float(input_row.values, column), load_float(input_row.values, column + 2));
-    if (job.norm != 0) inputs.zw = vec2(load_float(job.norm, column), load_float(job.norm, column + 2));
-    return inputs;
+    int column = min(32 * first_group + THREAD / 2 * 4, job.cols - 4) + (THREAD & 1);
+    Address norm = job.norm != 0 ? job.norm : input_row.values;
+    return vec4(load_float(input_row.values, column), load_float(input_row.values, column + 2), load_float(norm, column),
+                load_float(norm, column + 2));
 }
 
 void stage_inputs(Inputs inputs) {
-    vec2 pair = inputs.xy * inputs.zw * input_row.scale;
+    vec2 pair = (input_row.norm != 0 ? inputs.xy * inputs.zw : inputs.xy) * input_row.scale;
     lines[WEIGHT_ROWS * kLine + spot_of(THREAD / 4)][THREAD & 3] = pack_halves(pair.x, pair.y);
 }
 #else
@@ -70,13 +68,10 @@ void stage_inputs(Inputs inputs) {
 
 Inputs load_inputs(MatmulParams job, RowTile tile, int first_group) {
     Inputs inputs;
-    int eight = 4 * first_group + THREAD % kStepEights;
+    int eight = min(4 * first_group + THREAD % kStepEights, job.cols / 8 - 1);
     UNROLL for (int i = 0; i < 2; ++i) {
-        int token = THREAD / kStepEights + i * (TOKENS / 2);
-        inputs[i] = uvec4(0u);
-        if (token < tile.count && 8 * eight < job.cols) {
-            inputs[i] = load_uvec4(offset_by(job.source, source_row(tile, token), 2 * padded(job.cols)), eight);
-        }
+        int token = min(THREAD / kStepEights + i * (TOKENS / 2), tile.count - 1);
+        inputs[i] = load_uvec4(offset_by(job.source, source_row(tile, token), 2 * padded(job.cols)), eight);
     }
     return inputs;
 }
@@ -88,25 +83,29 @@ void stage_inputs(Inputs inputs) {
 }
 #endif
 
-// All operands are asked for first, so that the wave waits for shared memory once.
+// A wave with one matrix of sums asks for a whole group's operands first, so that it waits for shared memory once.
+const int kSlices = TOKENS == 64 ? 1 : 32 / K;
+
 void multiply_group(int group, int chain) {
-    LEFT weights[32 / K][kDown];
-    RIGHT inputs[32 / K][kAcross];
-    UNROLL for (int k = 0; k < 32 / K; ++k) {
-        int spot = spot_of(4 * group + k * K / 8);
-        UNROLL for (int i = 0; i < kDown; ++i) {
-            coopMatLoad(weights[k][i], lines, (wave_row() + i * M) * kLine + spot, kLine, BY_ROWS);
+    KEEP_ROLLED for (int first = 0; first < 32 / K; first += kSlices) {
+        LEFT weights[kSlices][kDown];
+        RIGHT inputs[kSlices][kAcross];
+        UNROLL for (int k = 0; k < kSlices; ++k) {
+            int spot = spot_of(4 * group + (first + k) * K / 8);
+            UNROLL for (int i = 0; i < kDown; ++i) {
+                coopMatLoad(weights[k][i], lines, (wave_row() + i * M) * kLine + spot, kLine, BY_ROWS);
+            }
+            UNROLL for (int j = 0; j < kAcross; ++j) {
+                // One row serves as every column.
+                coopMatLoad(inputs[k][j], lines, (WEIGHT_ROWS + wave_token() + j * N) * kLine + spot,
+                            TOKENS == 1 ? 0 : kLine, BY_COLUMNS);
+            }
         }
-        UNROLL for (int j = 0; j < kAcross; ++j) {
-            // One row serves as every column.
-            coopMatLoad(inputs[k][j], lines, (WEIGHT_ROWS + wave_token() + j * N) * kLine + spot,
-                        TOKENS == 1 ? 0 : kLine, BY_COLUMNS);
-        }
-    }
-    UNROLL for (int k = 0; k < 32 / K; ++k) {
-        UNROLL for (int i = 0; i < kDown * kAcross; ++i) {
-            sums[chain][i / kAcross][i % kAcross] =
-                coopMatMulAdd(weights[k][i / kAcross], inputs[k][i % kAcross], sums[chain][i / kAcross][i % kAcross]);
+        UNROLL for (int k = 0; k < kSlices; ++k) {
+            UNROLL for (int i = 0; i < kDown * kAcross; ++i) {
+                sums[chain][i / kAcross][i % kAcross] = coopMatMulAdd(weights[k][i / kAcross], inputs[k][i % kAcross],
+                                                                      sums[chain][i / kAcross][i % kAcross]);
+            }
         }
     }
 }
@@ -120,50 +119,29 @@ void multiply_step(int groups) {
 #endif
 }
 
-// Unpacks the weights that have arrived, of the group `index`, and asks for those of `next`.
-void advance(int type, Planes planes, int index, int next, bool has_raw, bool has_next, inout RawWeights raw) {
-    if (type != kAnyQuantized) planes.format = type;
-    if (has_raw) {
-        Unpacked weights = unpack_weights(type, planes, raw, index);
-        UNROLL for (int part = 0; part < 4; ++part) {
-            lines[THREAD / kStepGroups * kLine + spot_of(THREAD % kStepGroups * 4 + part)] = eight_of(type, weights, part);
-        }
-    }
-    if (has_next) raw = load_weights(type, planes, next);
-}
-
-void multiply(MatmulParams job, RowTile tile, Block block) {
+void multiply(int type, MatmulParams job, RowTile tile, Block block) {
     int rows = block.product.rows;
     int groups = job.cols / 32;
     int line = THREAD / kStepGroups;
     int own_rows = block.gated ? WEIGHT_ROWS / 2 : WEIGHT_ROWS;
-    int format = block.product.format & kTypeMask;
-    Planes planes = planes_of(line < own_rows ? block.product.weights : block.gate, format, tile.experts * rows, job.cols);
-    // Past the edges the last row or group is read again, and is not used.
+    Planes planes = planes_for(type, line < own_rows ? block.product.weights : block.gate, block.product.format,
+                               tile.experts * rows, job.cols);
+    // Past the edges the last row or group is read again, and is not used. A load in a branch would be waited for at
+    // once.
     int start = (tile.expert * rows + min(block.index * own_rows + (line & own_rows - 1), rows - 1)) * groups;
-    RawWeights raw = no_weights();
-    Inputs inputs;
-    // The first turn only asks for weights and inputs.
-    KEEP_ROLLED for (int first = -kStepGroups; first < groups; first += kStepGroups) {
-        bool is_last = first + kStepGroups >= groups;
-        int group = first + THREAD % kStepGroups;
-        int index = start + min(group, groups - 1);
-        int next = start + min(group + kStepGroups, groups - 1);
+    int index = start + min(THREAD % kStepGroups, groups - 1);
+    RawWeights raw = load_weights(type, planes, index);
+    Inputs inputs = load_inputs(job, tile, 0);
+    KEEP_ROLLED for (int first = 0; first < groups; first += kStepGroups) {
+        Unpacked weights = unpack_weights(type, planes, raw, index);
         barrier();
-        if (first >= 0) stage_inputs(inputs);
-#define ADVANCE_AS(type) \
-    case type: advance(type, planes, index, next, first >= 0, !is_last, raw); break;
-        switch (format) {
-#ifdef KNOWN_FORMATS
-            EACH_LOWBIT_FORMAT(ADVANCE_AS)
-#elif !defined(LOWBIT)
-            EACH_COMMON_FORMAT(ADVANCE_AS)
-#endif
-            EACH_FLOAT_FORMAT(ADVANCE_AS)
-            default: advance(kAnyQuantized, planes, index, next, first >= 0, !is_last, raw);
+        UNROLL for (int part = 0; part < 4; ++part) {
+            lines[line * kLine + spot_of(THREAD % kStepGroups * 4 + part)] = eight_of(type, weights, part);
         }
-        if (!is_last) inputs = load_inputs(job, tile, first + kStepGroups);
-        if (first < 0) continue;
+        stage_inputs(inputs);
+        index = start + min(first + kStepGroups + THREAD % kStepGroups, groups - 1);
+        raw = load_weights(type, planes, index);
+        inputs = load_inputs(job, tile, first + kStepGroups);
         barrier();
         if (wave_token() < tile.count) multiply_step(min(kStepGroups, groups - first));
     }
@@ -222,17 +200,27 @@ KERNEL(MatmulParams, 256) {
     for (int index = GROUP_Y;; index += GROUPS_Y) {
         Block block = block_of(p, index, WEIGHT_ROWS);
         if (block.product.rows == 0) break;
+        int format = block.product.format & kTypeMask;
         UNROLL for (int i = 0; i < kDown; ++i) {
             UNROLL for (int j = 0; j < kAcross; ++j) sums[0][i][j] = sums[kChains - 1][i][j] = SUMS(0.0f);
         }
 #ifdef KNOWN_FORMATS
-        int format = block.product.format & kTypeMask;
         if (index_bits(format) != 0 && format != codebook_format) {
             share_codebook(block.product.weights, format);
             codebook_format = format;
         }
 #endif
-        multiply(p, tile, block);
+#define MULTIPLY_AS(type) \
+    case type: multiply(type, p, tile, block); break;
+        switch (format) {
+#ifdef KNOWN_FORMATS
+            EACH_LOWBIT_FORMAT(MULTIPLY_AS)
+#elif !defined(LOWBIT)
+            EACH_COMMON_FORMAT(MULTIPLY_AS)
+#endif
+            EACH_FLOAT_FORMAT(MULTIPLY_AS)
+            default: multiply(kAnyQuantized, p, tile, block);
+        }
         store_sums(p, tile, block);
     }
 }
