@@ -155,7 +155,7 @@ void WorkloadSteps::fill_contexts() {
 }
 
 void WorkloadSteps::run(int steps) {
-    const int ahead = workload_.drafts == 0 ? 1 : 0;
+    const int ahead = workload_.drafts == 0 || workload_.from_head ? 1 : 0;
     for (int i = 0; i < steps + ahead; ++i) {
         if (i < steps) launch();
         if (i >= ahead) finish(workload_.sequences());

@@ -46,7 +46,7 @@ public:
     // Gives the buffers' memory back.
     void release();
 
-    // Without drafts, each step is launched before the last has finished.
+    // Each step is launched before the last has finished, unless its drafts are given. None is fed by the last.
     void run(int steps);
 
     // The bytes of states and records that the steps so far read and wrote.
