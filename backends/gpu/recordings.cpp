@@ -11,8 +11,9 @@
 namespace reprise::gpu {
 namespace {
 
-constexpr size_t kMostCountedLists = 1024;
-// A joined list makes way only after this many submissions without it, which bounds the time spent on recording.
+// Uses are counted afresh after this many lists, so that rare ones take no room.
+constexpr size_t kCountedLists = 256;
+// A joined list makes way only after this many others, which bounds the time spent on recording.
 constexpr size_t kStaleAfter = 4096;
 
 }  // namespace
@@ -38,9 +39,9 @@ SubmitQueue::Ticket Recordings::submit() {
     const std::vector<double> seconds = std::exchange(seconds_, {});
     const double total = std::reduce(seconds.begin(), seconds.end());
     const bool may_join = sections.size() > 1 && total <= queue_.most_seconds();
-    ++submissions_;
+    if (may_join && ++lists_ % kCountedLists == 0) uses_.clear();
     if (const auto found = joined_.find(sections); may_join && found != joined_.end()) {
-        found->second.last_use = submissions_;
+        found->second.last_use = lists_;
         queue_.add(*found->second.recording, total);
         return queue_.submit();
     }
@@ -78,20 +79,19 @@ const Recordings::Pieces& Recordings::record(const Section& section, size_t piec
 }
 
 void Recordings::count_use(const Sections& sections) {
-    if (uses_.size() == kMostCountedLists) uses_.clear();
     if (++uses_[sections] != kUsesBeforeJoining) return;
     if (make_room()) {
         std::vector<Launch> launches;
         for (const Section& section : sections) std::ranges::copy(lower_(section), std::back_inserter(launches));
-        joined_.emplace(sections, Joined{device_.record(launches), submissions_});
+        joined_.emplace(sections, Joined{device_.record(launches), lists_});
     }
-    uses_.erase(sections);  // but not if recording failed, so that it is not tried again and again
+    uses_.erase(sections);  // but not if recording failed, so that it is not tried again at once
 }
 
 bool Recordings::make_room() {
     if (joined_.size() < kMostJoined) return true;
     const auto oldest = std::ranges::min_element(joined_, {}, [](const auto& entry) { return entry.second.last_use; });
-    if (submissions_ - oldest->second.last_use < kStaleAfter) return false;
+    if (lists_ - oldest->second.last_use < kStaleAfter) return false;
     joined_.erase(oldest);
     return true;
 }

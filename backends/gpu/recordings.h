@@ -24,7 +24,7 @@ struct Section {
 // is also recorded as a whole.
 class Recordings {
 public:
-    // A list is recorded as a whole when it has been submitted this often.
+    // A list is recorded as a whole when it has been submitted this often in a short time.
     static constexpr int kUsesBeforeJoining = 8;
     static constexpr size_t kMostJoined = 48;
 
@@ -54,7 +54,7 @@ private:
 
     struct Joined {
         std::unique_ptr<Recording> recording;
-        size_t last_use = 0;  // in submissions
+        size_t last_use = 0;  // by `lists_`
     };
 
     const Pieces& record(const Section& section, size_t pieces);
@@ -68,7 +68,7 @@ private:
     std::map<Section, Pieces> pieces_;
     std::map<Sections, Joined> joined_;
     std::map<Sections, int> uses_;  // of lists that are not joined
-    size_t submissions_ = 0;
+    size_t lists_ = 0;              // submitted so far, of those that could be joined
     Sections added_;
     std::vector<double> seconds_;  // of each of those
 };

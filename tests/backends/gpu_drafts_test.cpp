@@ -292,11 +292,16 @@ TEST_CASE("few lists are joined, those that have gone stale make way, and slow o
     const auto gets_joined = [&](int pass) {
         run(pass);
         const int before = lowered;
-        for (int i = 0; i < Recordings::kUsesBeforeJoining; ++i) run(pass);
+        for (int i = 0; i < 2 * Recordings::kUsesBeforeJoining; ++i) run(pass);
         return lowered > before;
     };
-    int joined = 0;
-    for (int pass = 0; pass < 100; ++pass) joined += gets_joined(pass) ? 1 : 0;
+    run(0);
+    run(200);
+    const int before = lowered;
+    for (int i = 0; i < 2000; ++i) run(i % 100 == 0 ? 200 : 0);
+    CHECK(lowered == before + 2);  // the two sections of the frequent list
+    int joined = 1;
+    for (int pass = 1; pass < 100; ++pass) joined += gets_joined(pass) ? 1 : 0;
     CHECK(std::cmp_equal(joined, Recordings::kMostJoined));
     for (int i = 0; i < 5000; ++i) run(0);
     CHECK(gets_joined(100));
