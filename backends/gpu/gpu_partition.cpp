@@ -34,7 +34,7 @@ public:
 
     void run(const PassPlan& pass) override {
         const int bucket = bucket_for(pass.size());
-        owner_.recordings_.add({Section::kOps, kTrunkPass + pass.depth, bucket, work_},
+        owner_.recordings_.add(owner_.ops_section(work_, kTrunkPass + pass.depth, bucket, recurrence_load(pass)),
                                slowest_seconds(owner_.model_, owner_.works_[work_].ops, pass, bucket));
     }
     void submit() override { done_ = owner_.recordings_.submit(); }
@@ -96,7 +96,9 @@ std::unique_ptr<Stage> GpuPartition::make_stage(StageWork work) {
     const size_t index = works_.size();
     works_.push_back(std::move(work));
     for (int bucket = 1; bucket <= bucket_for(model_.limits.rows) && records_ahead(); bucket *= 2) {
-        recordings_.record_ahead({Section::kOps, kTrunkPass, bucket, index});
+        // Between them, the steps of one sequence take every path, and so compile every kernel.
+        const int rows = std::min(bucket, model_.limits.rows);
+        recordings_.record_ahead(ops_section(index, kTrunkPass, bucket, {1, rows, rows}));
     }
     return std::make_unique<OpRange>(*this, index);
 }
@@ -164,6 +166,10 @@ size_t GpuPartition::describe(const StepPlan& plan) {
     }
 }
 
+Section GpuPartition::ops_section(size_t work, int pass, int bucket, RecurrenceLoad load) const {
+    return {Section::kOps, pass, bucket, work, quickest_path(works_[work].ops, load, model_.device, model_.limits)};
+}
+
 void GpuPartition::enqueue_copies(int pass) {
     if (current_->tables.passes()[pass].copy_count > 0) recordings_.add({Section::kCopies, pass});
 }
@@ -171,7 +177,7 @@ void GpuPartition::enqueue_copies(int pass) {
 std::vector<Launch> GpuPartition::lower(const Section& section) const {
     const Address pass = inputs_->address + sizeof(Pass) * section.pass;
     std::vector<Launch> launches;
-    Lowering lowering(model_, pass, section.bucket, launches);
+    Lowering lowering(model_, pass, section.bucket, launches, section.path);
     switch (section.kind) {
         case Section::kFetch:
             launches.emplace_back("copy", Grid{16}, CopyParams{in_flight_[section.pass].fetch_job->address});

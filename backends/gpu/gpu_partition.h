@@ -65,6 +65,7 @@ private:
     InFlight make_in_flight(int half);
     void allocate_inputs(size_t bytes);
     size_t describe(const StepPlan& plan);
+    [[nodiscard]] Section ops_section(size_t work, int pass, int bucket, RecurrenceLoad load) const;
     void enqueue_copies(int pass);
     [[nodiscard]] std::vector<Launch> lower(const Section& section) const;
     // Recording compiles kernels, which no request should wait for. On a software device it takes too long.

@@ -8,7 +8,10 @@ set(REPRISE_GPU_KERNELS
     sample_scan:sample_scan.kernel
     sample_pick:sample_pick.kernel
     delta_output:delta_output.kernel
+    delta_prepare:delta_prepare.kernel
     delta_rule:delta_rule.kernel
+    delta_rule_whole:delta_rule.kernel:WHOLE
+    delta_scan:delta_scan.kernel
     embed:embed.kernel
     experts_add:experts_add.kernel
     experts_floats_many:matmul.kernel:FLOATS=1:MANY=1:EXPERTS
@@ -43,6 +46,10 @@ set(REPRISE_GPU_KERNELS
     wkv4:wkv4.kernel
     wkv7_64:wkv7.kernel:HEAD=64
     wkv7_128:wkv7.kernel:HEAD=128
+    wkv7_output:wkv7_output.kernel
+    wkv7_prepare:wkv7_prepare.kernel
+    wkv7_scan_64:wkv7_scan.kernel:HEAD=64
+    wkv7_scan_128:wkv7_scan.kernel:HEAD=128
 )
 
 # Sets kernel_name, kernel_file and kernel_flags from one entry, whose file is in kernels/ of `folder`.

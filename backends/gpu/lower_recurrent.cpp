@@ -1,6 +1,7 @@
 // The launches of ops that have a state.
 #include <algorithm>
 
+#include "backends/gpu/kernels/recurrences.h"
 #include "backends/gpu/lowering.h"
 
 namespace reprise::gpu {
@@ -13,7 +14,31 @@ Grid for_each_sequence(int groups, int bucket) {
     return {groups, std::min(bucket, 128)};
 }
 
+// The launch that prepares steps writes to the scratch, and those after it read from there.
+template <class Params>
+Params writing_to(Address scratch, Params params) {
+    params.target = scratch;
+    return params;
+}
+
+template <class Params>
+Params reading_from(Address scratch, Params params) {
+    params.history.source = scratch;
+    return params;
+}
+
 }  // namespace
+
+// A team of threads for each of a step's vectors. The bucket does not count replayed steps: kernels loop over any more.
+Grid Lowering::for_each_step(int team, int vectors) const {
+    const int steps = bucket_ + model_.limits.prepared_steps() - model_.limits.rows;
+    return {groups_for(steps, kPrepareThreads / team), vectors};
+}
+
+// Workgroups that loop over the `groups` parts of each sequence.
+Grid Lowering::for_each_scan(int groups) const {
+    return {std::min(bucket_ * groups, model_.device.busy_groups)};
+}
 
 History Lowering::history(ValueId in, int window, RecurrentSlice slice) const {
     return {value(in), width(in), window, static_cast<int>(sizeof(float) * slice.state),
@@ -49,11 +74,25 @@ void Lowering::add(const DeltaRuleOp& op) {
                                  .key_size = op.shape.key_size,
                                  .value_size = op.shape.value_size,
                                  .tiled = op.shape.head_order == HeadOrder::kTiled,
-                                 .many_heads = model_.device.busy_groups / 8};
-    const int items = bucket_ * op.shape.value_heads * groups_for(op.shape.value_size, kDeltaColumns);
-    launches_.emplace_back("delta_rule", Grid{std::min(items, model_.device.busy_groups)}, params);
-    const int teams = 256 / std::min(model_.device.lanes, kDeltaTeam);
-    launches_.emplace_back("delta_output", Grid{groups_for(bucket_ * op.shape.value_heads, teams)}, params);
+                                 .many_heads = many_heads(model_.device)};
+    const int heads = op.shape.value_heads;
+    const Grid columns = for_each_scan(heads * groups_for(op.shape.value_size, kDeltaColumns));
+    const Address scratch = model_.workspace.scratch();
+    switch (path_) {
+        case RecurrencePath::kWholeHeads:
+            launches_.emplace_back("delta_rule_whole", for_each_scan(heads), params);
+            break;
+        case RecurrencePath::kFused: launches_.emplace_back("delta_rule", columns, params); break;
+        case RecurrencePath::kPrepared:
+            launches_.emplace_back("delta_prepare", for_each_step(4, 2 * op.shape.key_heads + heads),
+                                   writing_to(scratch, params));
+            launches_.emplace_back("delta_scan", columns, reading_from(scratch, params));
+            break;
+    }
+    if (path_ != RecurrencePath::kWholeHeads) {
+        const int teams = 256 / std::min(model_.device.lanes, kDeltaTeam);
+        launches_.emplace_back("delta_output", Grid{groups_for(bucket_ * heads, teams)}, params);
+    }
     remember(params, {op.qkv, op.decay, op.strength});
 }
 
@@ -113,8 +152,19 @@ void Lowering::add(const Wkv7Op& op) {
                             .target = value(op.out),
                             .epsilon = op.weights.norm.epsilon,
                             .head_size = op.head_size};
-    launches_.emplace_back(op.head_size <= 64 ? "wkv7_64" : "wkv7_128",
-                           for_each_sequence(width(op.key) / op.head_size, bucket_), params);
+    const int heads = width(op.key) / op.head_size;
+    const bool small = op.head_size <= 64;
+    if (path_ != RecurrencePath::kPrepared) {
+        launches_.emplace_back(small ? "wkv7_64" : "wkv7_128", for_each_sequence(heads, bucket_), params);
+        return;
+    }
+    const Address scratch = model_.workspace.scratch();
+    const int team = std::min(model_.device.lanes, WKV_TEAM(op.head_size));
+    launches_.emplace_back("wkv7_prepare", for_each_step(team, heads), writing_to(scratch, params));
+    launches_.emplace_back(small ? "wkv7_scan_64" : "wkv7_scan_128", for_each_scan(width(op.key) / kWkvScanRows),
+                           reading_from(scratch, params));
+    launches_.emplace_back("wkv7_output", Grid{groups_for(bucket_, kPrepareThreads / team), heads},
+                           reading_from(scratch, params));
 }
 
 }  // namespace reprise::gpu

@@ -5,6 +5,7 @@
 
 #include "backends/gpu/attention_plan.h"
 #include "backends/gpu/lower_matmul.h"
+#include "backends/gpu/recurrence_path.h"
 #include "backends/gpu/weights.h"
 #include "backends/gpu/workspace.h"
 
@@ -31,8 +32,9 @@ struct HostValue {
 // Turns ops into the launches of one pass of at most `bucket` rows.
 class Lowering {
 public:
-    Lowering(const LoadedProgram& model, Address pass, int bucket, std::vector<Launch>& launches)
-        : model_(model), pass_(pass), bucket_(bucket), launches_(launches) {}
+    Lowering(const LoadedProgram& model, Address pass, int bucket, std::vector<Launch>& launches,
+             RecurrencePath path = RecurrencePath::kFused)
+        : model_(model), pass_(pass), bucket_(bucket), path_(path), launches_(launches) {}
 
     void add(std::span<const Op> ops);
     void add_transfers(std::span<const HostValue> values, Place to);
@@ -58,6 +60,8 @@ private:
     void mix(const LayerNormOp* norm, const MixOp* mixes);
     void remember(const RecurrentParams& params, std::initializer_list<ValueId> inputs);
     [[nodiscard]] History history(ValueId in, int window, RecurrentSlice slice) const;
+    [[nodiscard]] Grid for_each_step(int team, int vectors) const;
+    [[nodiscard]] Grid for_each_scan(int groups) const;
 
     // In lower_experts.cpp.
     void add(const ExpertsOp& op);
@@ -78,6 +82,7 @@ private:
     const LoadedProgram& model_;
     Address pass_;
     int bucket_;
+    RecurrencePath path_;
     std::vector<Launch>& launches_;
     std::span<const Op> ops_;                    // that are still to be lowered
     bool overlap_matmuls_ = false;               // the next matmuls or experts need not wait for the last launch

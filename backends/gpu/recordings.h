@@ -6,6 +6,7 @@
 #include <memory>
 #include <vector>
 
+#include "backends/gpu/recurrence_path.h"
 #include "backends/gpu/submit_queue.h"
 
 namespace reprise::gpu {
@@ -16,6 +17,7 @@ struct Section {
     int pass;  // its index in the step's inputs; for kFetch, 0 or 1 for even or odd steps
     int bucket = 1;
     size_t work = 0;  // for kOps, which stage's
+    RecurrencePath path = RecurrencePath::kFused;
 
     auto operator<=>(const Section&) const = default;
 };

@@ -171,6 +171,7 @@ void StepTables::add_pass(const StepPlan& plan, const PassPlan& pass, StepInputs
 std::vector<SequenceInfo> StepTables::describe_sequences(const PassPlan& pass, StepInputs& inputs) {
     std::vector<SequenceInfo> sequences;
     std::vector<SaveInfo> saves;
+    int steps = 0;
     for (const SequenceStep& sequence : pass.sequences) {
         const int replayed = count(sequence.replay);
         saves.clear();
@@ -185,7 +186,9 @@ std::vector<SequenceInfo> StepTables::describe_sequences(const PassPlan& pass, S
                              .rows = sequence.rows,
                              .replayed = replayed,
                              .logged = count(sequence.records),
-                             .save_count = count(saves)});
+                             .save_count = count(saves),
+                             .first_step = steps});
+        steps += replayed + sequence.rows;
     }
     return sequences;
 }

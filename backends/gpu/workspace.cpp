@@ -4,6 +4,7 @@
 
 #include "backends/gpu/allocation.h"
 #include "backends/gpu/kernels/experts.h"
+#include "backends/gpu/kernels/recurrences.h"
 
 namespace reprise::gpu {
 namespace {
@@ -20,8 +21,8 @@ constexpr bool kIsOneOf = (std::is_same_v<Kind, Kinds> || ...);
 
 // These fit in kScratch and kMatmulParts.
 template <class Kind>
-constexpr bool kNeedsNoMoreScratch = kIsOneOf<Kind, EmbedOp, NormOp, LayerNormOp, MatmulOp, GatedAddOp, DeltaRuleOp,
-                                              ShiftOp, MixOp, Wkv4Op, Wkv7Op, StoreKvOp>;
+constexpr bool kNeedsNoMoreScratch =
+    kIsOneOf<Kind, EmbedOp, NormOp, LayerNormOp, MatmulOp, GatedAddOp, ShiftOp, MixOp, Wkv4Op, StoreKvOp>;
 
 }  // namespace
 
@@ -38,6 +39,11 @@ std::vector<size_t> Workspace::sizes_for(const Program& program, StepLimits limi
     const auto cover_op = [&]<class Kind>(const Kind& op) {
         if constexpr (std::is_same_v<Kind, AttendOp>) {
             cover(kAttentionParts, row_bytes(op.shape.head_size + 4) * op.shape.heads * limits.attention_parts());
+        } else if constexpr (std::is_same_v<Kind, DeltaRuleOp>) {
+            const int width = DELTA_STEP_WIDTH(op.shape.conv_channels(), op.shape.value_heads);
+            cover(kScratch, limits.prepared_steps() * row_bytes(width));
+        } else if constexpr (std::is_same_v<Kind, Wkv7Op>) {
+            cover(kScratch, limits.prepared_steps() * row_bytes(WKV_STEP_WIDTH(program.width(op.key), op.head_size)));
         } else if constexpr (std::is_same_v<Kind, ExpertsOp>) {
             const size_t seats = static_cast<size_t>(limits.rows) * op.used;
             cover(kSeatPass, sizeof(Pass));

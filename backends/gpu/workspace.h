@@ -20,6 +20,8 @@ struct StepLimits {
     [[nodiscard]] int samples() const { return 2 * rows; }
     // Sums of part of one row's context, for all heads.
     [[nodiscard]] int attention_parts() const { return std::max(2048, 2 * rows); }
+    // Of a recurrence: the rows, and some replayed records. A pass with more takes a slower path.
+    [[nodiscard]] int prepared_steps() const { return rows + rows / 8; }
 };
 
 // What every ExpertsOp works in, with the names of kernels/experts.h.
@@ -43,7 +45,7 @@ public:
     [[nodiscard]] Address value(ValueId id, int row = 0) const;
     [[nodiscard]] int width(ValueId id) const { return widths_[id]; }
 
-    [[nodiscard]] Address scratch() const { return at(kScratch); }  // inputs of matmuls, or queries
+    [[nodiscard]] Address scratch() const { return at(kScratch); }  // matmuls' inputs, queries or prepared steps
     [[nodiscard]] size_t scratch_bytes() const { return sizes_[kScratch]; }
     [[nodiscard]] Address attention_parts() const { return at(kAttentionParts); }
     [[nodiscard]] Address head_input() const { return at(kHeadInput); }

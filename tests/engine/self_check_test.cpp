@@ -81,7 +81,7 @@ TEST_CASE("the self-check runs the kernels of the chosen KV type", "[.gpu]") {
 TEST_CASE("the self-check finds a fault that only the MTP head has", "[.gpu]") {
     // Only the head's pass has an embedding and no recurrence.
     const auto fault = [](std::vector<gpu::Launch>& launches) {
-        if (std::ranges::count(launches, "delta_rule", &gpu::Launch::kernel) == 0) skipping("embed")(launches);
+        if (std::ranges::count(launches, "remember", &gpu::Launch::kernel) == 0) skipping("embed")(launches);
     };
     CHECK_THROWS_WITH(CheckedModel("tiny Qwen3.5", WeightType::kQ8_0).check(fault), ContainsSubstring("drafted"));
 }

@@ -52,7 +52,7 @@ struct SequenceInfo {
     int replayed;
     int logged;
     int save_count;
-    int unused;
+    int first_step;  // among prepared steps, after those of the sequences before it
 };
 
 // What one workgroup of attention takes: neighbouring rows of a sequence, and a run of the segments of their context.
