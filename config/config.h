@@ -24,6 +24,7 @@ struct Config {
     std::string backend = "auto";
     std::optional<int> device;
     bool exact = false;
+    std::string matmul = "auto";
     std::optional<size_t> vram;
     std::optional<size_t> ram;
     int threads = 0;  // 0: the cores that this process may use

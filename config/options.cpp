@@ -129,6 +129,11 @@ std::vector<Option> declare_options() {
          {kServe, kBench, kInspect},
          toggle(&Config::exact),
          "On a GPU, give the same answer in any batch, at some cost in speed. The CPU always does."},
+        {"matmul",
+         {kServe, kBench, kInspect},
+         choice(&Config::matmul, {"auto", "f16", "int8"}),
+         "How CUDA's matrix units multiply quantised weights. int8 is meant for GeForce cards. Default: auto, which is "
+         "f16."},
         {"threads",
          {kServe, kBench, kInspect},
          integer(&Config::threads, 0, 1024),

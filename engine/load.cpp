@@ -63,9 +63,11 @@ public:
                         chosen.cache_host, chosen.server};
             } catch (const std::runtime_error& error) {
                 // A fault of the matrix units may also be why the device no longer opens.
-                const auto earlier = unit_faults_.find(device_label(*chosen.gpu));
-                const std::string reason =
-                    error.what() + (earlier == unit_faults_.end() ? "" : "; before that, " + earlier->second);
+                std::string reason = error.what();
+                for (const auto* faults : {&unit_faults_, &int8_faults_}) {
+                    const auto earlier = faults->find(device_label(*chosen.gpu));
+                    if (earlier != faults->end()) reason += "; before that, " + earlier->second;
+                }
                 if (is_forced()) throw std::runtime_error(reason);
                 pass_over(*chosen.gpu, reason);
             }
@@ -127,6 +129,18 @@ private:
         return device.has_matrix_units && !is_exact(device);
     }
 
+    // GeForce cards are to default to int8, once its kernels have passed on a real GPU.
+    [[nodiscard]] bool wants_int8() const { return options_.int8.value_or(false); }
+
+    [[nodiscard]] bool uses_int8(const gpu::DeviceInfo& device) const {
+        return wants_int8() && device.api == "cuda" && uses_matrix_units(device) &&
+               !int8_faults_.contains(device_label(device));
+    }
+
+    [[nodiscard]] std::string why_not_int8(const gpu::DeviceInfo& device) const {
+        return device.api == "cuda" ? int8_faults_.at(device_label(device)) : "only CUDA has int8 products";
+    }
+
     [[nodiscard]] std::string why_portable(const gpu::DeviceInfo& device) const {
         if (!device.has_matrix_units) return "it has no matrix units";
         return options_.exact ? "--exact leaves its matrix units unused" : unit_faults_.at(device_label(device));
@@ -139,8 +153,11 @@ private:
         if (!reason.empty()) reasons.push_back(reason);
         if (plan.gpu) {
             const bool units = uses_matrix_units(*plan.gpu);
-            parts.push_back(device_label(*plan.gpu) + (units ? " with matrix units" : " with portable kernels"));
+            const bool int8 = uses_int8(*plan.gpu);
+            const char* const kernels = int8 ? "int8 matrix units" : units ? "matrix units" : "portable kernels";
+            parts.push_back(device_label(*plan.gpu) + " with " + kernels);
             if (!units) reasons.push_back(why_portable(*plan.gpu));
+            if (units && !int8 && wants_int8()) reasons.push_back(why_not_int8(*plan.gpu));
         }
         if (plan.uses_cpu()) {
             parts.push_back(fmt::format("CPU ({}), {} thread{}", cpu_instruction_set(), host_.threads,
@@ -236,7 +253,7 @@ private:
     // Null if the matrix units fail the self-check. The device is then planned and opened again, as it may be lost.
     std::unique_ptr<Backend> load_on_gpu(const Plan& plan) {
         const gpu::DeviceInfo& info = *plan.gpu;
-        const GpuOptions options{.exact = is_exact(info), .threads = host_.threads};
+        const GpuOptions options{.exact = is_exact(info), .threads = host_.threads, .int8 = uses_int8(info)};
         const std::shared_ptr device = options_.drivers.open(info);
         try {
             const bool software = device->info().type == gpu::DeviceType::kSoftware;
@@ -244,7 +261,8 @@ private:
                        software ? CheckDepth::kBrief : CheckDepth::kFull);
         } catch (const std::runtime_error& error) {
             if (!uses_matrix_units(info)) fail("{} failed its self-check: {}", device_label(info), error.what());
-            unit_faults_[device_label(info)] = std::string("its matrix units failed the self-check: ") + error.what();
+            (options.int8 ? int8_faults_ : unit_faults_)[device_label(info)] =
+                fmt::format("its {}matrix units failed the self-check: {}", options.int8 ? "int8 " : "", error.what());
             return nullptr;
         }
         return make_split_backend(program_, plan.offload, device, options, announce(plan),
@@ -257,6 +275,7 @@ private:
     Machine host_;
     std::map<std::string, std::vector<DeviceOffer>> offers_;  // by backend
     std::map<std::string, std::string> unit_faults_;          // by device: why its matrix units stay unused
+    std::map<std::string, std::string> int8_faults_;          // and why they keep to f16
     std::vector<std::string> lacking_;                        // why devices cannot run the kernels
     std::vector<std::string> reasons_;                        // why backends and other devices were passed over
     bool found_gpu_ = false;

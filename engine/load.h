@@ -21,7 +21,8 @@ struct LoadOptions {
     std::string backend = "cpu";  // or auto, cuda or vulkan
     std::optional<int> device;
     bool exact = false;
-    bool only_avx2 = false;  // leave AVX-512 unused
+    std::optional<bool> int8;  // as in GpuOptions; empty: as suits the device
+    bool only_avx2 = false;    // leave AVX-512 unused
     KvType kv_type = KvType::kF16;
     std::filesystem::path weights_dir;  // for experts that are mapped; empty: in the user's cache
     FitOptions fit;
@@ -45,8 +46,8 @@ Plan plan_model(const ModelFile& file, const LoadOptions& options);
 // Throws unless there will be room for the plan's copy of the experts, once `bytes` are downloaded to `path`.
 void check_room_for_copy(const Plan& plan, const std::filesystem::path& path, uint64_t bytes);
 
-// Plans, and compiles the model as planned. A GPU whose matrix units fail the self-check runs the portable kernels. One
-// that still fails is passed over, or is an error if it was asked for.
+// Plans, and compiles the model as planned. A GPU that fails the self-check goes from int8 matrix units to f16 ones,
+// and from those to the portable kernels. One that still fails is passed over, or is an error if it was asked for.
 LoadedModel load_model(const ModelFile& file, const LoadOptions& options);
 
 }  // namespace reprise

@@ -25,6 +25,7 @@ LoadOptions load_options(const Config& config, const FoundModel& model) {
             .backend = config.backend,
             .device = config.device,
             .exact = config.exact,
+            .int8 = config.matmul == "auto" ? std::nullopt : std::optional(config.matmul == "int8"),
             .only_avx2 = config.cpu_isa == "avx2",
             .kv_type = config.kv_type == "q8" ? KvType::kQ8 : KvType::kF16,
             .weights_dir = config.weights_dir,

@@ -3,6 +3,11 @@ set(REPRISE_TENSOR_KERNELS
     narrow_matmul_1:narrow_matmul.kernel:TOKENS=1
     narrow_matmul_16:narrow_matmul.kernel:TOKENS=16
     tensor_matmul:tensor_matmul.kernel
+    int8_rows:int8_rows.kernel
+    int8_matmul_1:narrow_matmul.kernel:TOKENS=1:INT8
+    int8_matmul_16:narrow_matmul.kernel:TOKENS=16:INT8
+    int8_matmul_64:int8_matmul.kernel:TOKENS=64
+    int8_matmul_128:int8_matmul.kernel:TOKENS=128
     tensor_finish:tensor_finish.kernel
     tensor_attend_64:tensor_attend.kernel:HEAD=64
     tensor_attend_128:tensor_attend.kernel:HEAD=128

@@ -40,6 +40,9 @@ constexpr WideKernel kWarpKernels[] = {{"tensor_matmul", 64, 2, 1.5, true, 1}};
 constexpr WideKernel kWarpgroupKernels[] = {{"warpgroup_matmul_64", 64, 2, 1.2, false, 1},
                                             {"warpgroup_matmul_128", 128, 1, 1, true, 1},
                                             {"warpgroup_matmul_256", 256, 1, 1.8, false, 256}};
+// Their times follow from the peak rate of an RTX 4090.
+constexpr WideKernel kInt8Kernels[] = {{"int8_matmul_64", 64, 1, 0.6, true, 1},
+                                       {"int8_matmul_128", 128, 1, 1, true, 1}};
 
 struct WideChoice {
     const WideKernel* kernel;
@@ -78,6 +81,27 @@ WideChoice quickest(const MatmulJob& job, std::span<const WideKernel> kernels, i
     return std::ranges::min(choices, {}, time_of);
 }
 
+// What a job has for its quantised weights, and for those of floats.
+template <class T>
+struct ByWeights {
+    T quantized;
+    T floats;
+
+    [[nodiscard]] const T& of(const Product& product) const { return product.holds_floats() ? floats : quantized; }
+};
+
+// Appends the launches that round the input. `order` is that of halves.
+ByWeights<RoundParams> round_inputs(MatmulJob job, bool int8, int order, std::vector<Launch>& launches) {
+    const RoundParams first = round_rows(job, order, launches);
+    if (!int8 || !job.has_weights(false)) return {first, first};
+    launches.back().kernel = "int8_rows";
+    if (!job.has_weights(true)) return {first, first};
+    job.scratch += rounded_bytes(job.bucket, job.cols);
+    const RoundParams second = round_rows(job, order, launches);
+    launches.back().overlaps = true;
+    return {first, second};
+}
+
 }  // namespace
 
 int TensorCores::routed_tile_rows(const MatmulJob& job) const {
@@ -89,29 +113,32 @@ int TensorCores::routed_tile_rows(const MatmulJob& job) const {
 void TensorCores::matmul(const MatmulJob& job, std::vector<Launch>& launches) const {
     const int segments = segments_of(job, multiprocessors_);
     if ((job.routing ? routed_tile_rows(job) : job.bucket) > kNarrowRows) return add_wide(job, segments, launches);
-    ProductKernel kernel{"narrow_matmul_1", job.in, job.norm, kNarrowRows, kBlockRows};
-    kernel.depth = segments;
-    if (!job.is_alone() || job.cols > kMaxFusedCols) {
-        const RoundParams rounded = round_rows(job, kByEights, launches);
-        kernel.name = "narrow_matmul_16";
-        kernel.source = rounded.target;
-        kernel.norm = rounded.factors;
+    const auto kernel = [&](std::string_view name, Address source, Address norm) {
+        return ProductKernel{.name = name,
+                             .source = source,
+                             .norm = norm,
+                             .tile_rows = kNarrowRows,
+                             .block_rows = kBlockRows,
+                             .depth = segments};
+    };
+    if (job.is_alone() && job.cols <= kMaxFusedCols) {
+        return add_products(job, kernel(int8_ ? "int8_matmul_1" : "narrow_matmul_1", job.in, job.norm),
+                            kernel("narrow_matmul_1", job.in, job.norm), launches);
     }
-    add_products(job, kernel, kernel, launches);
+    const auto [quantized, floats] = round_inputs(job, int8_, kByEights, launches);
+    add_products(job, kernel(int8_ ? "int8_matmul_16" : "narrow_matmul_16", quantized.target, quantized.factors),
+                 kernel("narrow_matmul_16", floats.target, floats.factors), launches);
 }
 
 void TensorCores::add_wide(const MatmulJob& job, int segments, std::vector<Launch>& launches) const {
     const bool tiled = warpgroups_ && !job.routing && job.cols % kStepCols == 0;
-    const auto [kernel, splits] = quickest(job, tiled ? std::span<const WideKernel>(kWarpgroupKernels) : kWarpKernels,
-                                           segments, multiprocessors_);
-    const RoundParams rounded = round_rows(job, tiled ? kernel->tile_rows : kInGroups, launches);
-    WideMatmulParams params{.pass = job.tile_source(),
-                            .source = rounded.target,
-                            .factors = rounded.factors,
-                            .cols = job.cols,
-                            .splits = splits,
-                            .turns = segments / splits,
-                            .half_turns = std::max(segments / 2, 2)};
+    const WideChoice f16 = quickest(job, tiled ? std::span<const WideKernel>(kWarpgroupKernels) : kWarpKernels,
+                                    segments, multiprocessors_);
+    // Routed tiles have 64 rows.
+    const auto int8_kernels = std::span(kInt8Kernels).first(job.routing ? 1 : 2);
+    const ByWeights<WideChoice> choices{int8_ ? quickest(job, int8_kernels, segments, multiprocessors_) : f16, f16};
+    const ByWeights<RoundParams> inputs = round_inputs(job, int8_, tiled ? f16.kernel->tile_rows : kInGroups, launches);
+    WideMatmulParams params{.pass = job.tile_source(), .cols = job.cols, .half_turns = std::max(segments / 2, 2)};
     for (int i = 0; i <= segments; ++i) params.first_steps[i] = groups_for(job.cols, kStepCols) * i / segments;
 
     for (const std::vector<Product>& phase : job.phases()) {
@@ -119,6 +146,11 @@ void TensorCores::add_wide(const MatmulJob& job, int segments, std::vector<Launc
         params.parts = job.parts;
         for (const Product& product : phase) {
             const DeviceMatrix gate = product.gate.value_or(DeviceMatrix{});
+            const auto [kernel, splits] = choices.of(product);
+            params.source = inputs.of(product).target;
+            params.factors = inputs.of(product).factors;
+            params.splits = splits;
+            params.turns = segments / splits;
             params.product = job.info(product.weights, product.out, job.flags(product));
             params.gate = gate.address;
             const Grid grid{job.tiles(kernel->tile_rows), blocks_of(job, product), splits};
@@ -127,7 +159,7 @@ void TensorCores::add_wide(const MatmulJob& job, int segments, std::vector<Launc
             launch.bytes = job.bytes_read(product.weights) + job.bytes_read(gate);
             if (splits == 1) continue;
             finishes.emplace_back("tensor_finish", Grid{job.bucket, groups_for(params.product.rows, 256)}, params);
-            finishes.back().overlaps = launch.overlaps;
+            finishes.back().overlaps = finishes.size() > 1;
             params.parts += sizeof(float) * splits * job.bucket * (product.weights.rows + gate.rows);
         }
         launches.insert(launches.end(), finishes.begin(), finishes.end());

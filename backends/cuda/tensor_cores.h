@@ -1,5 +1,7 @@
 #pragma once
 
+#include <memory>
+
 #include "backends/gpu/matrix_units.h"
 
 namespace reprise::cuda {
@@ -8,11 +10,15 @@ namespace reprise::cuda {
 class TensorCores final : public gpu::MatrixUnits {
 public:
     // `warpgroups` are Hopper's.
-    explicit TensorCores(int multiprocessors = 128, bool warpgroups = false)
-        : multiprocessors_(multiprocessors), warpgroups_(warpgroups) {}
+    explicit TensorCores(int multiprocessors = 128, bool warpgroups = false, bool int8 = false)
+        : multiprocessors_(multiprocessors),
+          warpgroups_(warpgroups),
+          int8_(int8),
+          int8_twin_(int8 ? nullptr : std::make_unique<TensorCores>(multiprocessors, warpgroups, true)) {}
 
     void matmul(const gpu::MatmulJob& job, std::vector<gpu::Launch>& launches) const override;
     [[nodiscard]] int routed_tile_rows(const gpu::MatmulJob& job) const override;
+    [[nodiscard]] const MatrixUnits* with_int8() const override { return int8_ ? this : int8_twin_.get(); }
     [[nodiscard]] std::string_view attention_kernel(const AttentionShape& shape) const override;
 
 private:
@@ -20,6 +26,8 @@ private:
 
     int multiprocessors_;
     bool warpgroups_;
+    bool int8_;
+    std::unique_ptr<TensorCores> int8_twin_;
 };
 
 }  // namespace reprise::cuda

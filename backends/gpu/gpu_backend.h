@@ -11,6 +11,7 @@ namespace reprise {
 struct GpuOptions {
     bool exact = false;  // leave out the matrix units
     int threads = 1;     // that repack the weights
+    bool int8 = false;   // for products of quantised weights, if the matrix units have such kernels
 };
 
 // The device memory that make_gpu_backend() takes, before any state or page, with room for the pools' last slabs.

@@ -26,6 +26,15 @@ int bucket_for(int rows) {
     return static_cast<int>(std::bit_ceil(static_cast<unsigned>(rows)));
 }
 
+const MatrixUnits* units_for(const Device& device, const GpuOptions& options) {
+    const MatrixUnits* const units = options.exact ? nullptr : device.matrix_units();
+    return options.int8 && units != nullptr && units->with_int8() != nullptr ? units->with_int8() : units;
+}
+
+std::string arithmetic_suffix(const MatrixUnits* units) {
+    return units == nullptr ? " exact" : units == units->with_int8() ? " int8" : "";
+}
+
 }  // namespace
 
 class GpuPartition::OpRange final : public Stage {
@@ -53,8 +62,7 @@ GpuPartition::GpuPartition(Program program, std::shared_ptr<Device> device, cons
       weights_(program_, *device_, options.threads, pinned),
       trimmed_head_(TrimmedHead::make(program_, *device_, options.threads, limits)),
       workspace_(program_, *device_, limits),
-      model_{program_,        weights_, workspace_, options.exact ? nullptr : device_->matrix_units(),
-             device_->info(), limits},
+      model_{program_, weights_, workspace_, units_for(*device_, options), device_->info(), limits},
       sampler_(*device_, weights_[program_.head].rows, limits.tile_rows, 2 * limits.samples()),
       queue_(*device_),
       buffers_(*device_, queue_, program_.sizes, page_layout(program_)),
@@ -87,7 +95,7 @@ BackendTraits GpuPartition::traits() const {
     return {.max_rows = model_.limits.rows,
             .arithmetic = device.api + " " + std::to_string(kArithmeticVersion) + " " + device.name + " " +
                           device.driver + " " + std::to_string(device.lanes) + " " +
-                          std::to_string(device.multiprocessors) + (model_.matrix_units == nullptr ? " exact" : ""),
+                          std::to_string(device.multiprocessors) + arithmetic_suffix(model_.matrix_units),
             .is_gpu = device.type != DeviceType::kSoftware,
             .queues_steps = true};
 }

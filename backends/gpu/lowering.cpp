@@ -80,13 +80,13 @@ void Lowering::add(const MatmulOp& /*first*/) {
         const auto& op = std::get<MatmulOp>(one);
         MatmulJob job = job_for(value(op.in), width(op.in), op.norm ? &*op.norm : nullptr);
         job.accumulate = op.accumulate;
-        job.scratch += scratch;
-        scratch += job.scratch_bytes();
-        if (scratch > model_.workspace.scratch_bytes()) break;
         for (const auto& [weights, gate, out, activation] : op.projections) {
             job.products.push_back({model_.weights[weights], gate ? std::optional(model_.weights[*gate]) : std::nullopt,
                                     value(out), activation});
         }
+        job.scratch += scratch;
+        scratch += job.scratch_bytes();
+        if (scratch > model_.workspace.scratch_bytes()) break;
         jobs.push_back(std::move(job));
     }
     for (size_t i = 0; i < jobs.size(); ++i) {

@@ -21,6 +21,13 @@ std::vector<std::vector<Product>> MatmulJob::phases() const {
     return {gates, rest};
 }
 
+bool MatmulJob::has_weights(bool of_floats) const {
+    return std::ranges::any_of(products, [&](const Product& product) {
+        return product.weights.holds_floats() == of_floats ||
+               (product.gate && product.gate->holds_floats() == of_floats);
+    });
+}
+
 int MatmulJob::weight_rows() const {
     int rows = 0;
     for (const Product& product : products) rows += product.weights.rows * (product.gate ? 2 : 1);

@@ -80,7 +80,13 @@ struct MatmulJob {
     // Whether each row is multiplied by itself.
     [[nodiscard]] bool is_alone() const { return (routing ? routing->bucket : bucket) == 1; }
 
-    [[nodiscard]] size_t scratch_bytes() const { return rounded_bytes(bucket, cols); }
+    // Whether any matrix or gate is of floats, or with false is quantised.
+    [[nodiscard]] bool has_weights(bool of_floats) const;
+
+    // The two kinds of weights may each want the input in a form of their own.
+    [[nodiscard]] size_t scratch_bytes() const {
+        return (has_weights(true) && has_weights(false) ? 2 : 1) * rounded_bytes(bucket, cols);
+    }
 
     // The most tiles of this many rows that there can be.
     [[nodiscard]] int tiles(int tile_rows) const {

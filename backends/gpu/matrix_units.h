@@ -20,6 +20,8 @@ public:
     virtual void matmul(const MatmulJob& job, std::vector<Launch>& launches) const = 0;
     // How many seats a routed job wants in a tile.
     [[nodiscard]] virtual int routed_tile_rows(const MatmulJob& job) const = 0;
+    // The same, but with int8 operands in products of quantised weights; or null if there are no such kernels.
+    [[nodiscard]] virtual const MatrixUnits* with_int8() const { return nullptr; }
     // A kernel that ends in kernels/attend_spans.inc.
     [[nodiscard]] virtual std::string_view attention_kernel(const AttentionShape& shape) const = 0;
 };

@@ -31,7 +31,7 @@ std::vector<size_t> Workspace::sizes_for(const Program& program, StepLimits limi
     const auto cover = [&](Area area, size_t bytes) { sizes[area] = std::max(sizes[area], bytes); };
     const Matrix& head = program.matrices[program.head];
     const int widest = std::ranges::max(program.value_widths);
-    cover(kScratch, std::max(limits.rows * row_bytes(widest), rounded_bytes(limits.rows, widest)));
+    cover(kScratch, std::max(limits.rows * row_bytes(widest), 2 * rounded_bytes(limits.rows, widest)));
     cover(kHeadInput, limits.tile_rows * row_bytes(head.cols));
     cover(kLogits, limits.tile_rows * row_bytes(head.rows));
     cover(kSampled, sizeof(Token) * 2 * limits.samples());

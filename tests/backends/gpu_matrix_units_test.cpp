@@ -13,9 +13,19 @@ namespace {
 
 using namespace gpu;
 
-const MatrixUnits& device_units() {
-    if (gpu_device()->matrix_units() == nullptr) SKIP("the device has no matrix units");
-    return *gpu_device()->matrix_units();
+const MatrixUnits& device_units(bool int8) {
+    const MatrixUnits* const units = gpu_device()->matrix_units();
+    if (units == nullptr || (int8 && units->with_int8() == nullptr)) SKIP("the device has no such matrix units");
+    return int8 ? *units->with_int8() : *units;
+}
+
+// In float, as kernels do, so that no code differs.
+void round_to_int8(std::span<float> row) {
+    for (; !row.empty(); row = row.subspan(32)) {
+        const auto size_of = [](float x) { return std::abs(x); };
+        const float scale = std::abs(std::ranges::max(row.first(32), {}, size_of)) * (1.0F / 127);
+        for (float& x : row.first(32)) x = std::rint(x * (1 / scale)) * scale;
+    }
 }
 
 struct ProductShape {
@@ -46,20 +56,21 @@ public:
         const int stride = stride_of(rows);
         Bench bench;
         const Address out = bench.put(std::vector<float>((tokens + 1) * stride, 1));
-        const MatmulJob job{.pass = bench.put(std::vector<Pass>{{.row_count = tokens}}),
-                            .bucket = bucket,
-                            .in = bench.put(in) + sizeof(float) * (all_tokens - tokens) * cols,
-                            .cols = cols,
-                            .norm = normed ? bench.put(norm_) : 0,
-                            .epsilon = kEpsilon,
-                            .products = {{weights_[0], gate ? std::optional(weights_[1]) : std::nullopt, out}},
-                            .accumulate = accumulates,
-                            .scratch = bench.put(std::vector(rounded_bytes(bucket, cols), std::byte{0xFF})),
-                            .parts = bench.put(std::vector(parts_bytes + 1, std::byte{0xFF})),
-                            .parts_bytes = parts_bytes};
+        const MatmulJob job{
+            .pass = bench.put(std::vector<Pass>{{.row_count = tokens}}),
+            .bucket = bucket,
+            .in = bench.put(in) + sizeof(float) * (all_tokens - tokens) * cols,
+            .cols = cols,
+            .norm = normed ? bench.put(norm_) : 0,
+            .epsilon = kEpsilon,
+            .products = {{weights_[0], gate ? std::optional(weights_[1]) : std::nullopt, out}},
+            .accumulate = accumulates,
+            .scratch = bench.put(std::vector((int8 ? 2 : 1) * rounded_bytes(bucket, cols), std::byte{0xFF})),
+            .parts = bench.put(std::vector(parts_bytes + 1, std::byte{0xFF})),
+            .parts_bytes = parts_bytes};
         REQUIRE(MatrixUnits::takes(job));
         launches.clear();
-        device_units().matmul(job, launches);
+        device_units(int8).matmul(job, launches);
         for (const Launch& launch : launches) kernels.insert(launch.kernel);
         const std::vector<float> padded = bench.run(launches, out);
         CHECK(std::all_of(padded.end() - stride, padded.end(), [](float x) { return x == 1; }));
@@ -77,12 +88,21 @@ public:
             std::vector<double> x(&in[token * cols], &in[token * cols] + cols);
             const double factor =
                 1 / std::sqrt(std::inner_product(x.begin(), x.end(), x.begin(), 0.0) / cols + kEpsilon);
-            for (int col = 0; col < cols && normed; ++col) x[col] *= factor * norm_[col];
+            std::vector<float> rounded(x.begin(), x.end());
+            for (int col = 0; col < cols && normed; ++col) {
+                x[col] *= factor * norm_[col];
+                rounded[col] *= norm_[col];
+            }
+            round_to_int8(rounded);
             double error = 0;
             double size = 0;
             for (int row = 0; row < rows; ++row) {
                 const auto product = [&](int which) {
-                    return std::inner_product(x.begin(), x.end(), &values[which][row * cols], 0.0);
+                    const auto* const weights = &values[which][row * cols];
+                    if (!int8 || !is_quantized(which == 0 ? type : *gate)) {
+                        return std::inner_product(x.begin(), x.end(), weights, 0.0);
+                    }
+                    return std::inner_product(rounded.begin(), rounded.end(), weights, 0.0) * (normed ? factor : 1);
                 };
                 const double expected = product(0) * (gate ? product(1) / (1 + std::exp(-product(1))) : 1);
                 error += std::pow(all[token * rows + row] - (accumulates ? 1 : 0) - expected, 2);
@@ -110,6 +130,7 @@ private:
 
 public:
     std::vector<float> in;
+    bool int8 = false;                   // for quantised weights; error_of() then rounds their inputs too
     std::vector<Launch> launches;        // of the last run
     std::set<std::string_view> kernels;  // of all runs
 };
@@ -200,6 +221,67 @@ TEST_CASE("on matrix units a row of any finite size keeps its precision, and a N
 
         product.in[4 * cols - 1] = std::nanf("");
         const std::vector<float> poisoned = product.run(32, 2);
+        CHECK((std::isnan(poisoned[0]) && poisoned.back() == all.back()));
+    }
+}
+
+TEST_CASE("int8 matrix units multiply every quantised type as plain loops do, and alike for any number of rows",
+          "[int8][.gpu]") {
+    std::set<std::string_view> kernels;
+    int round = 0;
+    for (const WeightTypeInfo& info : kWeightTypes) {
+        if (!is_quantized(info.type)) continue;
+        CAPTURE(info.name, ++round);
+        const std::optional<WeightType> gates[] = {{}, info.type, WeightType::kQ5_1, {}, WeightType::kF16};
+        const std::optional gate = gates[round % 5];
+        // The sizes leave part of the last tile empty in each direction.
+        const int cols = info.block_values == 256 ? 512 : 160 + 64 * (round % 3);
+        UnitProduct product({info.type, gate, gate ? 77 : 141, cols, 35, round % 3 == 1, round % 5 == 0});
+        product.int8 = true;
+        const std::vector<float> all = product.run(round % 2 == 0 ? 64 : 8192, 35, 0);
+        CHECK(product.error_of(all) < kRounding);
+        product.check_bits(all, 1, 1);
+        product.check_bits(all, 16, round % 2 == 0 ? 3 : 13);
+        kernels.merge(product.kernels);
+    }
+    for (const char* name : {"int8_matmul_1", "int8_matmul_16", "int8_matmul_64", "int8_matmul_128"}) {
+        CHECK(kernels.contains(name));
+    }
+}
+
+TEST_CASE("long int8 products have the same bits from every width of tile, side by side and in turn", "[int8][.gpu]") {
+    std::set<int> splits;
+    for (const auto& [type, cols] :
+         {std::pair(WeightType::kQ6_K, 1280), {WeightType::kQ8_0, 2304 + 32}, {WeightType::kQ4_K, 4352}}) {
+        CAPTURE(info_of(type).name);
+        const bool gated = type == WeightType::kQ6_K;
+        UnitProduct product({type, gated ? std::optional(type) : std::nullopt, 20, cols, gated ? 135 : 18, gated});
+        product.int8 = true;
+        const std::vector<float> all = product.run(gated ? 8192 : 128, gated ? 135 : 18, 0);
+        CHECK(product.error_of(all) < kRounding);
+        product.check_bits(all, 1, 1);
+        product.check_bits(all, 8, 5);
+        for (const int parts : {2, 8}) {
+            product.check_bits(all, 32, 18, sizeof(float) * parts * 32 * 20 * (gated ? 2 : 1));
+            splits.insert(product.launches[1].groups.z);
+        }
+    }
+    CHECK(splits == std::set{2, 4, 8});
+}
+
+TEST_CASE("on int8 matrix units a row of any finite size keeps its precision, and a NaN stays in its row",
+          "[int8][.gpu]") {
+    for (const int cols : {kMaxFusedCols, kMaxFusedCols + 256}) {
+        UnitProduct product({WeightType::kQ4_K, {}, 12, cols, 3});
+        product.int8 = true;
+        const std::array sizes{1e-25F, 1e25F, 1e6F};
+        for (size_t i = 0; i < product.in.size(); ++i) product.in[i] *= sizes[i / cols];
+        const std::vector<float> all = product.run(4, 3);
+        CHECK(product.error_of(all) < kRounding);
+        product.check_bits(all, 1, 1);
+
+        product.in[2 * cols - 1] = std::nanf("");
+        const std::vector<float> poisoned = product.run(cols == kMaxFusedCols ? 32 : 2, 2);
         CHECK((std::isnan(poisoned[0]) && poisoned.back() == all.back()));
     }
 }

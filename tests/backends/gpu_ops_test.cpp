@@ -150,6 +150,22 @@ TEST_CASE("on matrix units experts and activations agree with their plain twins,
     }));
 }
 
+TEST_CASE("on int8 matrix units experts and activations agree with their plain twins, with the same bits at every load",
+          "[int8][.gpu]") {
+    const auto device = std::make_shared<Watcher>();
+    if (gpu_device()->matrix_units() != nullptr) device->units = gpu_device()->matrix_units()->with_int8();
+    if (device->units == nullptr) SKIP("the device has no int8 matrix units");
+    using enum WeightType;
+    for (const Program& program :
+         {with_activations(kQ4_1), with_experts(16, 4, kF16, kQ5_0), with_experts(16, 4, kQ2_K, kQ2_K)}) {
+        const Reader whole = read_in_steps(program, device, {100});
+        CHECK(worst_error(whole, plain_logprobs(program, std::span(whole.tokens).first(100), 32)) < kHalves);
+        const Reader cut = read_in_steps(program, device, {1, 1, 2, 7, 32});
+        CHECK(std::ranges::equal(cut.choices, std::span(whole.choices).first(cut.choices.size())));
+    }
+    CHECK((device->kernels.contains("int8_matmul_1") && device->kernels.contains("int8_matmul_64")));
+}
+
 TEST_CASE("an activation of a million is served", "[units][.gpu]") {
     Random random(3);
     Program program = with_table(random);

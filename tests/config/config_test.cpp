@@ -99,6 +99,14 @@ TEST_CASE("lists may be repeated, joined by commas, or TOML arrays") {
     CHECK(resolve_config({"bench", "m", "--streams", "2,4"}, {})->bench_streams == std::vector{2, 4});
 }
 
+TEST_CASE("the arithmetic of products comes from a flag, a variable or the file") {
+    CHECK(serve_with({}).matmul == "auto");
+    CHECK(serve_with({"--matmul", "int8"}).matmul == "int8");
+    CHECK(serve_with({}, {{"REPRISE_MATMUL", "f16"}}).matmul == "f16");
+    CHECK(serve_with_file("matmul = 'int8'").matmul == "int8");
+    CHECK_THROWS_WITH(serve_with({"--matmul", "int4"}), ContainsSubstring("int8"));
+}
+
 TEST_CASE("a switch needs no value, and takes one from a variable or the file") {
     CHECK_FALSE(serve_with({}).exact);
     CHECK(resolve_config({"serve", "--exact", "model.gguf"}, {})->exact);

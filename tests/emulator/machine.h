@@ -51,6 +51,12 @@ struct Mma {
     float sums[4];
 };
 
+struct ByteMma {
+    uint32_t a[4];
+    uint32_t b[2];
+    uint32_t sums[4];
+};
+
 struct WarpgroupMma {
     uint32_t a[4];
     uint64_t descriptor;
@@ -58,7 +64,8 @@ struct WarpgroupMma {
     int columns;
 };
 
-extern const WarpInstruction kSyncWarp, kShuffleXor, kMma, kBeginProducts, kWarpgroupMma, kEndProducts;
+extern const WarpInstruction kSyncWarp, kShuffleXor, kMma, kByteMma, kTf32Mma;
+extern const WarpInstruction kBeginProducts, kWarpgroupMma, kEndProducts;
 
 uint32_t shared_offset(const void* pointer);
 

@@ -26,6 +26,21 @@ FN vec4 mma(uvec4 a, uint b0, uint b1, vec4 c) {
     return vec4(operands.sums[0], operands.sums[1], operands.sums[2], operands.sums[3]);
 }
 
+FN uvec4 mma_32_bytes(uvec4 a, uint b0, uint b1, uvec4 c) {
+    emulator::ByteMma operands{{a.x, a.y, a.z, a.w}, {b0, b1}, {c.x, c.y, c.z, c.w}};
+    emulator::meet_warp(emulator::kByteMma, &operands);
+    return uvec4(operands.sums[0], operands.sums[1], operands.sums[2], operands.sums[3]);
+}
+FN uvec4 mma_16_bytes(uint upper, uint lower, uint b, uvec4 c) {
+    return mma_32_bytes(uvec4(upper, lower, 0u, 0u), b, 0u, c);
+}
+
+FN vec4 mma_tf32(uint upper, uint lower, uint b, vec4 c) {
+    emulator::Mma operands{{upper, lower}, {b}, {c.x, c.y, c.z, c.w}};
+    emulator::meet_warp(emulator::kTf32Mma, &operands);
+    return vec4(operands.sums[0], operands.sums[1], operands.sums[2], operands.sums[3]);
+}
+
 FN uint shared_address(const void* pointer) { return emulator::shared_offset(pointer); }
 
 FN void start_copy(uvec4& target, Address source, int bytes) { emulator::start_copy(&target, source, bytes); }

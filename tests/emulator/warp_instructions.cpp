@@ -3,8 +3,10 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstring>
 #include <map>
+#include <numeric>
 #include <vector>
 
 #include "tests/emulator/workgroup.h"
@@ -74,6 +76,41 @@ void mma(void* const* operands) {
     }
     multiply_add(left_of<Mma>(operands), b, sums);
     for (int lane = 0; lane < kLanes; ++lane) std::ranges::copy(sums[lane], of_lane<Mma>(operands, lane).sums);
+}
+
+void byte_mma(void* const* operands) {
+    ++counts.mma;
+    using Line = std::array<int8_t, 32>;  // along k
+    std::array<Line, 16> a;
+    std::array<Line, 8> b;
+    for (int lane = 0; lane < kLanes; ++lane) {
+        const auto& own = of_lane<ByteMma>(operands, lane);
+        for (int i = 0; i < 4; ++i) std::memcpy(&a[lane / 4 + i % 2 * 8][lane % 4 * 4 + i / 2 * 16], &own.a[i], 4);
+        for (int i = 0; i < 2; ++i) std::memcpy(&b[lane / 4][lane % 4 * 4 + i * 16], &own.b[i], 4);
+    }
+    for (int lane = 0; lane < kLanes; ++lane) {
+        for (int i = 0; i < 4; ++i) {
+            const Line& row = a[lane / 4 + i / 2 * 8];
+            of_lane<ByteMma>(operands, lane).sums[i] +=
+                std::inner_product(row.begin(), row.end(), b[lane % 4 * 2 + i % 2].begin(), 0);
+        }
+    }
+}
+
+void tf32_mma(void* const* operands) {
+    ++counts.mma;
+    const auto value_of = [](uint32_t bits) { return double{std::bit_cast<float>(bits & 0xFFFFE000)}; };
+    for (int lane = 0; lane < kLanes; ++lane) {
+        for (int i = 0; i < 4; ++i) {
+            double products = 0;
+            for (int k = 0; k < 4; ++k) {
+                products += value_of(of_lane<Mma>(operands, lane / 4 * 4 + k).a[i / 2]) *
+                            value_of(of_lane<Mma>(operands, (lane % 4 * 2 + i % 2) * 4 + k).b[0]);
+            }
+            float& sum = of_lane<Mma>(operands, lane).sums[i];
+            sum = static_cast<float>(sum + products);
+        }
+    }
 }
 
 using Column = std::array<uint16_t, 16>;
@@ -169,6 +206,8 @@ void end_products(void* const* /*operands*/) {
 const WarpInstruction kSyncWarp{"a warp's barrier", [](void* const* /*operands*/) {}};
 const WarpInstruction kShuffleXor{"a shuffle", shuffle_xor};
 const WarpInstruction kMma{"an mma", mma};
+const WarpInstruction kByteMma{"an mma of bytes", byte_mma};
+const WarpInstruction kTf32Mma{"an mma of tf32", tf32_mma};
 const WarpInstruction kBeginProducts{"begin_products()",
                                      [](void* const* /*operands*/) { own_products().begun = true; }};
 const WarpInstruction kWarpgroupMma{"a wgmma", warpgroup_mma};

@@ -37,9 +37,9 @@ const auto kLargeCard = made_up("vulkan", "large", kDiscrete, 24576);
 const auto kH100 = made_up("cuda", "H100", kDiscrete, 81920);
 
 std::string chosen(const std::vector<gpu::DeviceInfo>& devices, const std::string& backend = "auto",
-                   std::optional<int> index = {}, bool exact = false) {
+                   std::optional<int> index = {}, bool exact = false, std::optional<bool> int8 = {}) {
     const ModelFile file{config_named("Qwen3.5 0.8B"), std::make_unique<ZeroWeights>(all_of_type(WeightType::kQ4_K))};
-    LoadOptions options{.threads = 2, .backend = backend, .device = index, .exact = exact};
+    LoadOptions options{.threads = 2, .backend = backend, .device = index, .exact = exact, .int8 = int8};
     options.drivers.list = [&](const std::string& api) {
         std::vector<gpu::DeviceInfo> own;
         for (gpu::DeviceInfo device : devices) {
@@ -105,6 +105,13 @@ TEST_CASE("the device's line says why matrix units are not used") {
           "vulkan device 0 (small) with portable kernels (as asked; it has no matrix units)");
     CHECK(chosen({kH100}, "cuda", {}, true) ==
           "cuda device 0 (H100) with portable kernels (as asked; --exact leaves its matrix units unused)");
+}
+
+TEST_CASE("the device's line says whether int8 is used, and if not why") {
+    CHECK(chosen({kH100}, "cuda", {}, false, true) == "cuda device 0 (H100) with int8 matrix units (as asked)");
+    CHECK_THAT(chosen({kH100}, "cuda", {}, true, true), ContainsSubstring("with portable kernels"));
+    CHECK(chosen({kLargeCard}, "vulkan", {}, false, true) ==
+          "vulkan device 0 (large) with matrix units (as asked; only CUDA has int8 products)");
 }
 
 TEST_CASE("a backend or device that is asked for is used, or is an error") {

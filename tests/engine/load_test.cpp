@@ -38,6 +38,7 @@ private:
 struct TestMachine {
     ModelFile file{config_named("tiny Qwen3"), std::make_unique<ZeroWeights>(all_of_type(WeightType::kQ8_0))};
     LoadOptions options{.threads = 1, .backend = "auto"};
+    std::string listed_as = "vulkan";
     int gpus = 1;
     std::vector<Plan> plans;
 
@@ -46,7 +47,7 @@ struct TestMachine {
         options.drivers.open = std::move(open);
         options.drivers.list = [&](const std::string& api) {
             std::vector<gpu::DeviceInfo> devices;
-            for (int index = 0; api == "vulkan" && index < gpus; ++index) {
+            for (int index = 0; api == listed_as && index < gpus; ++index) {
                 devices.push_back({.api = api,
                                    .index = index,
                                    .name = "card",
@@ -97,6 +98,21 @@ TEST_CASE_METHOD(TestMachine, "matrix units that fail the self-check give way to
     CHECK(model.backend->traits().arithmetic == exact.backend->traits().arithmetic);
     CHECK(plans[0].card.workspace == plans[1].card.workspace);
     CHECK_THAT(plans[1].device, !ContainsSubstring("self-check"));
+}
+
+TEST_CASE_METHOD(TestMachine, "int8 matrix units have an arithmetic of their own, and give way to f16 if they fail",
+                 "[int8][.gpu]") {
+    const gpu::MatrixUnits* const units = gpu_device()->matrix_units();
+    if (units == nullptr || units->with_int8() == nullptr) SKIP("the device has no int8 matrix units");
+    listed_as = "cuda";
+    options.int8 = true;
+    const LoadedModel sound = load_on<FaultyDevice>({});
+    CHECK_THAT(sound.description, StartsWith("cuda device 0 (card) with int8 matrix units"));
+
+    const LoadedModel faulty = load_on<FaultyDevice>(skipping("int8_rows"));
+    CHECK_THAT(faulty.description, StartsWith("cuda device 0 (card) with matrix units") &&
+                                       ContainsSubstring("its int8 matrix units failed the self-check"));
+    CHECK(sound.backend->traits().arithmetic == faulty.backend->traits().arithmetic + " int8");
 }
 
 TEST_CASE_METHOD(TestMachine, "portable kernels that fail the self-check give way to the CPU, unless asked for",

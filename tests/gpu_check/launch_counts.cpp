@@ -82,14 +82,17 @@ void count_launches(int described, std::string_view words) {
     std::printf("Launches of one step on a described %s, under %s. Nothing runs.\n", info.name.c_str(),
                 info.api.c_str());
     bool found = false;
-    for (const Standin& standin : released_standins()) {
+    std::vector<Standin> standins = released_standins();
+    for (const Standin& twin : int8_twins(standins, device->matrix_units())) standins.push_back(twin);
+    for (const Standin& standin : standins) {
         for (const bool head : {false, true}) {
             std::vector<Workload> workloads = workloads_of(standin, words, gpu::StepLimits(info).rows);
             std::erase_if(workloads, [&](const Workload& workload) { return workload.from_head != head; });
             if (workloads.empty()) continue;
             found = true;
             std::printf("\n%s%s\n", standin.title().c_str(), head ? ", with an MTP head" : "");
-            const auto backend = make_gpu_backend(without_contents(make_standin(standin, head)), device, {});
+            const auto backend =
+                make_gpu_backend(without_contents(make_standin(standin, head)), device, {.int8 = standin.int8});
             WorkloadSteps::reserve(*backend, workloads);
             for (const Workload& workload : workloads) count_step(*device, *backend, workload, standin.config.vocab);
         }

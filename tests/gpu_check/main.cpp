@@ -75,6 +75,7 @@ void check(std::span<char*> arguments) {
     const bool software = info.type == gpu::DeviceType::kSoftware;
     std::vector<Standin> standins = software ? tiny_standins() : released_standins();
     if (!software) std::ranges::copy(lowbit_standins(), std::back_inserter(standins));
+    std::ranges::copy(int8_twins(standins, device->matrix_units()), std::back_inserter(standins));
 
     const int scale = software ? 32 : 1;
     std::vector<Timing> timings = sampling_timings(words, scale);

@@ -23,8 +23,9 @@ struct LogprobErrors {
 };
 
 // Of two streams, over prompt chunks and decoding steps.
-LogprobErrors errors_of(const Program& program, std::span<const Token> tokens, const Logprobs& expected, bool exact) {
-    const auto backend = make_gpu_backend(program, gpu_device(), {.exact = exact});
+LogprobErrors errors_of(const Program& program, std::span<const Token> tokens, const Logprobs& expected,
+                        const GpuOptions& options) {
+    const auto backend = make_gpu_backend(program, gpu_device(), options);
     Streams streams(*backend, 2, kModelTokens);
     streams.tokens.assign(tokens.begin(), tokens.end());
     streams.prompt_length = kModelTokens + 1;
@@ -74,12 +75,30 @@ TEST_CASE("whole models agree with their equations", "[.gpu]") {
                 // uncertain by 8%.
                 const bool rounds = is_quantized(type) && (exact || gpu_device()->matrix_units() == nullptr);
                 const double bound = rounds ? 1.25 * cost_of_rounding(program, tokens, expected) : 0.005;
-                const auto [error, worst] = errors_of(program, tokens, expected, exact);
+                const auto [error, worst] = errors_of(program, tokens, expected, {.exact = exact});
                 CAPTURE(config.architecture, info_of(type).name, exact, error, worst, bound);
                 CHECK(error < bound);
                 CHECK(worst < kWorstToken * bound);
             }
         }
+    }
+}
+
+TEST_CASE("with int8, whole models agree with their equations", "[.gpu]") {
+    std::vector<Standin> standins = int8_twins(tiny_standins(), gpu_device()->matrix_units());
+    if (standins.empty()) SKIP("the device has no int8 matrix units");
+    if (is_emulated()) standins.resize(1);  // it is slow
+    Random random(1);
+    std::vector<Token> tokens(kModelTokens + 1);
+    for (Token& token : tokens) token = pick(random, 0, kTinyVocab - 1);
+    for (const Standin& standin : standins) {
+        const Program program = make_standin(standin.config, standin.type);
+        const Logprobs expected = plain_logprobs(program, std::span(tokens).first(kModelTokens));
+        const double bound = 1.25 * cost_of_rounding(program, tokens, expected);
+        const auto [error, worst] = errors_of(program, tokens, expected, {.int8 = true});
+        CAPTURE(standin.name, error, worst, bound);
+        CHECK(error < bound);
+        CHECK(worst < kWorstToken * bound);
     }
 }
 

@@ -2,6 +2,8 @@
 #ifdef REPRISE_EMULATOR
 #include "tests/gpu_check/kernels/primitives.h"
 
+#include <bit>
+
 #include "tests/backends/bench.h"
 #include "tests/backends/support.h"
 #include "tests/emulator/device.h"
@@ -38,6 +40,10 @@ uint32_t float_for_reciprocal(Random& random) {
 uint32_t whole_halves(Random& random) {
     return half_bits(static_cast<float>(pick(random, -99, 99))) << 16 |
            half_bits(static_cast<float>(pick(random, -99, 99)));
+}
+
+uint32_t whole_float(Random& random) {
+    return std::bit_cast<uint32_t>(static_cast<float>(pick(random, -99, 99)));
 }
 
 Words run_primitive(std::shared_ptr<gpu::Device> on, Primitive primitive, const Words& in, uint64_t descriptor) {
@@ -84,6 +90,9 @@ TEST_CASE("CUDA's primitives give the bits of their twins", "[.gpu]") {
     check_twin("arithmetic on halves", Primitive::kHalfArithmetic, finite_halves);
     check_twin("reciprocal", Primitive::kReciprocal, float_for_reciprocal);
     check_twin("mma", Primitive::kMma, whole_halves);
+    check_twin("mma of 32 bytes", Primitive::kMma32Bytes, any_bits);
+    check_twin("mma of 16 bytes", Primitive::kMma16Bytes, any_bits);
+    check_twin("mma of tf32", Primitive::kMmaTf32, whole_float);
     check_twin("cp.async", Primitive::kCopy, any_bits);
 }
 

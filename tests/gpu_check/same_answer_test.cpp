@@ -75,7 +75,7 @@ void check_same_answer(const Standin& standin, WeightType type, bool exact, int 
     Random random(standin.name.size() + length + static_cast<int>(type));
     const Program program = make_standin(standin.config, type);
     const auto device = std::make_shared<NotingDevice>();
-    const auto backend = with_pools(make_gpu_backend(program, device, {.exact = exact}));
+    const auto backend = with_pools(make_gpu_backend(program, device, {.exact = exact, .int8 = standin.int8}));
     const std::vector<Token> text = random_tokens(random);
     // Steps as long as these leave attention whole, where short ones split it.
     const Reading whole = read_text(*backend, text, length, 0, random, [] { return kPastASegment / 2; });
@@ -86,6 +86,7 @@ void check_same_answer(const Standin& standin, WeightType type, bool exact, int 
     const bool on_units = !exact && device->matrix_units() != nullptr;
     CHECK(device->multiplied_on_matrix_units() == on_units);
     CHECK(device->attended_on_matrix_units() == (on_units && program.sizes.page > 0));
+    CHECK(backend->traits().arithmetic.ends_with(" int8") == standin.int8);
     CHECK(device->used_portable_kernels() == !on_units);
 }
 
@@ -115,6 +116,18 @@ TEST_CASE("by default, a text has the same bits in random steps and among random
     }
     check_same_answer(one_layer_of_qwen3(4096), WeightType::kQ4_K, false);  // CUDA sums such rows in segments
     check_same_answer(one_layer_of_qwen3(256), WeightType::kQ4_K, false, kPastASegment);
+}
+
+TEST_CASE("with int8, a text has the same bits in random steps and among random neighbours", "[.gpu]") {
+    std::vector<Standin> standins = standins_that_route();
+    // The emulator is slow. One has experts, and the other products of floats beside quantised ones.
+    std::erase_if(standins, [](const Standin& standin) {
+        return is_emulated() && standin.name != "tiny Qwen3.5 MoE" && standin.name != "tiny RWKV-7";
+    });
+    standins.push_back(one_layer_of_qwen3(4096));
+    standins = int8_twins(standins, gpu_device()->matrix_units());
+    if (standins.empty()) SKIP("the device has no int8 matrix units");
+    for (const Standin& standin : standins) check_same_answer(standin, standin.type, false);
 }
 
 TEST_CASE("with --exact, a text has the same bits in random steps and among random neighbours", "[.gpu]") {

@@ -125,6 +125,13 @@ std::vector<Standin> lowbit_standins() {
     return standins;
 }
 
+std::vector<Standin> int8_twins(std::vector<Standin> standins, const gpu::MatrixUnits* units) {
+    if (units == nullptr || units->with_int8() == nullptr) return {};
+    std::erase_if(standins, [](const Standin& standin) { return !is_quantized(standin.type); });
+    for (Standin& standin : standins) standin.brief = standin.int8 = true;
+    return standins;
+}
+
 ModelConfig wide_layer(int width) {
     return qwen3({width, 1, 2 * width, kTinyVocab}, {width / 128, width / 128});
 }

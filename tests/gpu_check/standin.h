@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/gpu/matrix_units.h"
 #include "backends/program.h"
 #include "models/files/model_file.h"
 
@@ -13,8 +14,11 @@ struct Standin {
     ModelConfig config;
     WeightType type = WeightType::kQ4_K;  // to time it with
     bool brief = false;                   // only its products differ from another one's, so few steps are timed
+    bool int8 = false;                    // as in GpuOptions
 
-    [[nodiscard]] std::string title() const { return name + ", " + std::string(info_of(type).name); }
+    [[nodiscard]] std::string title() const {
+        return name + ", " + std::string(info_of(type).name) + (int8 ? ", int8" : "");
+    }
 };
 
 // One of each family, with the released head sizes.
@@ -23,6 +27,8 @@ std::vector<Standin> released_standins();
 // The 4B with every matrix of one type, for each that GPUs keep in a low-bit format; and the two large models, shrunk
 // for a 12 GB card.
 std::vector<Standin> lowbit_standins();
+// The quantised ones again, with int8 products; or none, if `units` lack those.
+std::vector<Standin> int8_twins(std::vector<Standin> standins, const gpu::MatrixUnits* units);
 // One layer of a transformer, which is nearly all large products.
 ModelConfig wide_layer(int width);
 

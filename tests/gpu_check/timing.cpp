@@ -52,8 +52,8 @@ void time_standin(const Standin& standin, const std::vector<Workload>& workloads
             continue;
         }
         if (!backend) {
-            backend =
-                make_gpu_backend(program, device, {.threads = std::max<int>(1, std::thread::hardware_concurrency())});
+            const int threads = std::max<int>(1, std::thread::hardware_concurrency());
+            backend = make_gpu_backend(program, device, {.threads = threads, .int8 = standin.int8});
             WorkloadSteps::reserve(*backend, workloads);
         }
         time_workload(*device, *backend, program, workload, rates, scale);

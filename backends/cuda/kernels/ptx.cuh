@@ -42,6 +42,33 @@ FN vec4 mma(uvec4 a, uint b0, uint b1, vec4 c) {
     return c;
 }
 
+// The same for signed bytes and sums of 32 bits, with k = 32. Each word holds four neighbours along k:
+//   a.x  A[g][4t]    a.y  A[g + 8][4t]    a.z  A[g][4t + 16]    a.w  A[g + 8][4t + 16]
+//   b0   B[4t][g]    b1   B[4t + 16][g]
+FN uvec4 mma_32_bytes(uvec4 a, uint b0, uint b1, uvec4 c) {
+    asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+        "{%0, %1, %2, %3};"
+        : "+r"(c.x), "+r"(c.y), "+r"(c.z), "+r"(c.w)
+        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
+    return c;
+}
+
+// Its first half: k = 16.
+FN uvec4 mma_16_bytes(uint upper, uint lower, uint b, uvec4 c) {
+    asm("mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+        : "+r"(c.x), "+r"(c.y), "+r"(c.z), "+r"(c.w)
+        : "r"(upper), "r"(lower), "r"(b));
+    return c;
+}
+
+// With k = 4, for floats whose lowest 13 bits are zeros: upper is A[g][t], lower is A[g + 8][t], and b is B[t][g].
+FN vec4 mma_tf32(uint upper, uint lower, uint b, vec4 c) {
+    asm("mma.sync.aligned.m16n8k4.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+        : "+f"(c.x), "+f"(c.y), "+f"(c.z), "+f"(c.w)
+        : "r"(upper), "r"(lower), "r"(b));
+    return c;
+}
+
 FN uint shared_address(const void* pointer) { return uint(__cvta_generic_to_shared(pointer)); }
 
 // Fills 16 bytes of shared memory with `bytes` from `source`, and then zeros. They are there after await_copies().
@@ -89,16 +116,16 @@ struct Barrier {
 #define NAMES_TO_32                                                                                                  \
     "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, %22, %23, " \
     "%24, %25, %26, %27, %28, %29, %30, %31"
-#define NAMES_TO_64                                                                                                   \
-    NAMES_TO_32                                                                                                       \
-        ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, " \
-        "%53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define NAMES_TO_128                                                                                                   \
-    NAMES_TO_64                                                                                                        \
-        ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81, %82, %83, %84, "  \
-        "%85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97, %98, %99, %100, %101, %102, %103, %104, "    \
-        "%105, %106, %107, %108, %109, %110, %111, %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, " \
-        "%123, %124, %125, %126, %127"
+#define NAMES_TO_64                                                                                               \
+    NAMES_TO_32                                                                                                   \
+    ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, " \
+    "%53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define NAMES_TO_128                                                                                               \
+    NAMES_TO_64                                                                                                    \
+    ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81, %82, %83, %84, "  \
+    "%85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97, %98, %99, %100, %101, %102, %103, %104, "    \
+    "%105, %106, %107, %108, %109, %110, %111, %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, " \
+    "%123, %124, %125, %126, %127"
 #define PRODUCT(columns, names, operands, ...)                                                                         \
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32.f16.f16 {" names "}, " operands ", 1, 1, 1, 0;" \
                  : __VA_ARGS__                                                                                         \

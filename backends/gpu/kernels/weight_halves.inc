@@ -8,9 +8,9 @@ const int kAnyQuantized = 0;
 
 #define EACH_COMMON_FORMAT(CASE) CASE(kFormatQ4K) CASE(kFormatQ5K) CASE(kFormatQ6K) CASE(kFormatQ40) CASE(kFormatQ80)
 #define EACH_FLOAT_FORMAT(CASE) CASE(kFormatF16) CASE(kFormatBf16) CASE(kFormatF32)
-#define EACH_FORMAT(CASE)    \
-    EACH_COMMON_FORMAT(CASE) \
-    CASE(kFormatQ41) CASE(kFormatQ50) CASE(kFormatQ51) EACH_LOWBIT_FORMAT(CASE) EACH_FLOAT_FORMAT(CASE)
+#define EACH_QUANTIZED_FORMAT(CASE) \
+    EACH_COMMON_FORMAT(CASE) CASE(kFormatQ41) CASE(kFormatQ50) CASE(kFormatQ51) EACH_LOWBIT_FORMAT(CASE)
+#define EACH_FORMAT(CASE) EACH_QUANTIZED_FORMAT(CASE) EACH_FLOAT_FORMAT(CASE)
 
 FN bool holds_floats(int format) { return (format & kBitsMask) > 8; }
 

@@ -16,6 +16,9 @@ enum class Primitive : uint8_t {
     kHalfArithmetic,
     kReciprocal,
     kMma,
+    kMma32Bytes,
+    kMma16Bytes,
+    kMmaTf32,
     kCopy,
     kBulkCopy,  // from here on, Hopper's
     kProduct64,
