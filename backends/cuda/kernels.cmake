@@ -1,5 +1,6 @@
 # The tensor-core kernels, listed as in gpu/kernels.cmake.
 set(REPRISE_TENSOR_KERNELS
+    narrow_experts:narrow_experts.kernel
     narrow_matmul_1:narrow_matmul.kernel:TOKENS=1
     narrow_matmul_16:narrow_matmul.kernel:TOKENS=16
     tensor_matmul:tensor_matmul.kernel

@@ -14,15 +14,18 @@ using namespace gpu;
 constexpr int kNarrowRows = 16;
 constexpr int kLeastWideSeats = 32;  // that the average expert has
 
-// For one row, a multiprocessor wants ten warps, each with a segment of 16 rows of weights.
-constexpr int kBusyWeightRows = 160;
+// Rows of weights for each multiprocessor. With that many, a product needs no segments, and so can take the widest
+// tiles.
+constexpr int kEnoughWeightRows = 64;
+// For one row, a multiprocessor can run 20 warps, each with a segment of 16 rows of weights.
+constexpr int kBusyWeightRows = 320;
 // Wide tiles pay at the end of each segment.
 constexpr int kLeastSegmentCols = 512;
 
 // From the job's shape and the device alone, and never from its bucket: this decides the bits. Experts are many, so
 // they need only one.
 int segments_of(const MatmulJob& job, int multiprocessors) {
-    if (job.routing) return 1;
+    if (job.routing || job.weight_rows() >= kEnoughWeightRows * multiprocessors) return 1;
     const int wanted = std::min(kBusyWeightRows * multiprocessors / job.weight_rows(), job.cols / kLeastSegmentCols);
     return static_cast<int>(std::bit_floor<unsigned>(std::clamp(wanted, 1, kMostSegments)));
 }
@@ -71,7 +74,7 @@ WideChoice quickest(const MatmulJob& job, std::span<const WideKernel> kernels, i
     };
     std::vector<WideChoice> choices;
     for (const WideKernel& kernel : kernels) {
-        for (const int splits : {1, std::min(2, segments), segments}) {
+        for (int splits = 1; splits <= segments; splits *= 2) {
             const bool fits = splits == 1 || sizeof(float) * splits * job.weight_rows() * job.bucket <= job.parts_bytes;
             if (fits && job.bucket >= kernel.least_bucket && (kernel.takes_turns || splits == segments)) {
                 choices.push_back({&kernel, splits});
@@ -138,7 +141,7 @@ void TensorCores::add_wide(const MatmulJob& job, int segments, std::vector<Launc
     const auto int8_kernels = std::span(kInt8Kernels).first(job.routing ? 1 : 2);
     const ByWeights<WideChoice> choices{int8_ ? quickest(job, int8_kernels, segments, multiprocessors_) : f16, f16};
     const ByWeights<RoundParams> inputs = round_inputs(job, int8_, tiled ? f16.kernel->tile_rows : kInGroups, launches);
-    WideMatmulParams params{.pass = job.tile_source(), .cols = job.cols, .half_turns = std::max(segments / 2, 2)};
+    WideMatmulParams params{.pass = job.tile_source(), .cols = job.cols};
     for (int i = 0; i <= segments; ++i) params.first_steps[i] = groups_for(job.cols, kStepCols) * i / segments;
 
     for (const std::vector<Product>& phase : job.phases()) {
@@ -164,6 +167,37 @@ void TensorCores::add_wide(const MatmulJob& job, int segments, std::vector<Launc
         }
         launches.insert(launches.end(), finishes.begin(), finishes.end());
     }
+}
+
+bool TensorCores::experts_of_one_row(const MatmulJob& up, const MatmulJob& down, const ExpertsParams& params,
+                                     std::vector<Launch>& launches) const {
+    const int down_inputs = params.used * groups_for(down.cols, kPaddedCols) * kPaddedCols;
+    if (int8_ || !takes(up) || !takes(down) || up.phases().size() > 1 ||
+        std::max(up.cols, down_inputs) > kMostExpertInputs) {
+        return false;
+    }
+    for (const MatmulJob* job : {&up, &down}) {
+        const Product& product = job->products[0];
+        const DeviceMatrix gate = product.gate.value_or(DeviceMatrix{});
+        const NarrowExpertsParams own{
+            .source = job->in,
+            .norm = job->norm,
+            .gate = gate.address,
+            .scores = params.scores,
+            .choices = params.choices,
+            .shared_results = params.shared_results,
+            .shared_gates = params.shared_gates,
+            .product = job->info(product.weights, job == &up ? product.out : params.target, 0),
+            .epsilon = job->epsilon,
+            .cols = job->cols,
+            .experts = params.experts,
+            .used = params.used};
+        const Grid grid =
+            job == &up ? Grid{params.used, blocks_of(up, product)} : Grid{1, groups_for(own.product.rows, 16)};
+        launches.emplace_back("narrow_experts", grid, own).bytes =
+            job->bytes_read(product.weights) + job->bytes_read(gate);
+    }
+    return true;
 }
 
 std::string_view TensorCores::attention_kernel(const AttentionShape& shape) const {

@@ -19,6 +19,8 @@ public:
     void matmul(const gpu::MatmulJob& job, std::vector<gpu::Launch>& launches) const override;
     [[nodiscard]] int routed_tile_rows(const gpu::MatmulJob& job) const override;
     [[nodiscard]] const MatrixUnits* with_int8() const override { return int8_ ? this : int8_twin_.get(); }
+    bool experts_of_one_row(const gpu::MatmulJob& up, const gpu::MatmulJob& down, const gpu::ExpertsParams& params,
+                            std::vector<gpu::Launch>& launches) const override;
     [[nodiscard]] std::string_view attention_kernel(const AttentionShape& shape) const override;
 
 private:

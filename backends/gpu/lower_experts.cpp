@@ -44,7 +44,14 @@ void Lowering::add(const ExpertsOp& op) {
                                .width = width(op.out),
                                .alone = bucket_ == 1};
 
-    launches_.emplace_back("experts_route", Grid{bucket_}, params).overlaps = std::exchange(overlap_matmuls_, false);
+    const size_t start = launches_.size();
+    const bool overlaps = std::exchange(overlap_matmuls_, false);
+    const MatrixUnits* units = model_.matrix_units;
+    if (bucket_ == 1 && units != nullptr && units->experts_of_one_row(up, down, params, launches_)) {
+        launches_[start].overlaps = overlaps;
+        return;
+    }
+    launches_.emplace_back("experts_route", Grid{bucket_}, params).overlaps = overlaps;
     if (bucket_ > 1) launches_.emplace_back("experts_group", Grid{}, params);
     const size_t first = launches_.size();
     matmuls().add({&up, 1}, launches_);

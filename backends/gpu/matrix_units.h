@@ -3,6 +3,7 @@
 #include <string_view>
 #include <vector>
 
+#include "backends/gpu/kernels/experts.h"
 #include "backends/gpu/product_launches.h"
 
 namespace reprise::gpu {
@@ -22,6 +23,11 @@ public:
     [[nodiscard]] virtual int routed_tile_rows(const MatmulJob& job) const = 0;
     // The same, but with int8 operands in products of quantised weights; or null if there are no such kernels.
     [[nodiscard]] virtual const MatrixUnits* with_int8() const { return nullptr; }
+    // Appends launches that do all of one row's experts, from their choice to their sum, or declines.
+    virtual bool experts_of_one_row(const MatmulJob& /*up*/, const MatmulJob& /*down*/, const ExpertsParams& /*params*/,
+                                    std::vector<Launch>& /*launches*/) const {
+        return false;
+    }
     // A kernel that ends in kernels/attend_spans.inc.
     [[nodiscard]] virtual std::string_view attention_kernel(const AttentionShape& shape) const = 0;
 };

@@ -186,14 +186,15 @@ TEST_CASE("long products have the same bits from every width of tile, side by si
         const int segments = product.launches.back().groups.z;
         product.check_bits(all, 8, 5);
         const size_t part_bytes = sizeof(float) * 44 * (gated ? 2 : 1);
-        for (const auto& [bucket, parts] : {std::pair(32, 0), {32, 2}, {64, 8}, {256, 2}}) {
+        for (const auto& [bucket, parts] : {std::pair(32, 0), {32, 2}, {32, 4}, {64, 8}, {256, 2}}) {
             product.check_bits(all, bucket, 18, parts * bucket * part_bytes);
             splits.emplace(product.launches[1].groups.z, segments);
         }
         kernels.merge(product.kernels);
     }
     if (gpu_device()->info().api != "cuda") return;
-    CHECK(splits == std::set<std::pair<int, int>>{{1, 2}, {2, 2}, {1, 4}, {2, 4}, {4, 4}, {1, 8}, {2, 8}, {8, 8}});
+    CHECK(splits ==
+          std::set<std::pair<int, int>>{{1, 2}, {2, 2}, {1, 4}, {2, 4}, {4, 4}, {1, 8}, {2, 8}, {4, 8}, {8, 8}});
     CHECK((gpu_device()->info().name != "emulated sm_90" || kernels.contains("warpgroup_matmul_128")));
 }
 

@@ -166,6 +166,30 @@ TEST_CASE("on int8 matrix units experts and activations agree with their plain t
     CHECK((device->kernels.contains("int8_matmul_1") && device->kernels.contains("int8_matmul_64")));
 }
 
+TEST_CASE("one row's experts have the bits of many rows', with a shared expert and up to 16 chosen", "[units][.gpu]") {
+    const auto device = std::make_shared<Watcher>();
+    device->units = gpu_device()->matrix_units();
+    for (const auto& [experts, used, type] :
+         {std::tuple(272, 16, WeightType::kQ8_0), {8, 3, WeightType::kF16}, {12, 9, WeightType::kIQ2_XS}}) {
+        CAPTURE(experts);
+        Program program = with_experts(experts, used, type, type);
+        Random random(1);
+        const int width = program.value_widths[0];
+        program.matrices.push_back(normal_matrix(random, type, width, width));
+        program.matrices.push_back(normal_matrix(random, WeightType::kF32, 1, width));
+        program.value_widths.insert(program.value_widths.end(), {width, 1});
+        program.ops.insert(program.ops.end() - 1, MatmulOp{0, {}, {{5, {}, 2}, {6, {}, 3}}});
+        program.ops.emplace_back(GatedAddOp{2, 3, 0});
+        CHECK(error_of(program, device, {1, 1, 3}) < kHalves);
+        const Reader one_by_one = read_in_steps(program, device, {1, 1, 1});
+        // The two lookups, the experts with the shared one beside them, and the check for finite rows.
+        if (device->kernels.contains("narrow_experts")) CHECK(device->serial_steps == 2 + 2 + 1);
+        CHECK((one_by_one.choices == read_in_steps(program, device, {3}).choices));
+    }
+    CHECK(device->kernels.contains("narrow_experts") ==
+          (gpu_device()->info().api == "cuda" && device->units != nullptr));
+}
+
 TEST_CASE("an activation of a million is served", "[units][.gpu]") {
     Random random(3);
     Program program = with_table(random);

@@ -4,10 +4,9 @@
 LOADABLE(Choice)
 LOADABLE(RowTile)
 
-// What a row's output becomes, given the sum of its experts' results.
-FN float with_experts(ExpertsParams op, int row, float old, float sum, float shared_result) {
-    if (op.shared_results == 0) return old + sum;
-    return fma(shared_result, sigmoid(load_float(row_at(op.shared_gates, row, 1), 0)), old + sum);
+// What a row's output becomes, given the sum of its experts' results. `shared_gate` is 0 if there is no shared expert.
+FN float with_experts(float old, float sum, float shared_result, Address shared_gate) {
+    return shared_gate != 0 ? fma(shared_result, sigmoid(load_float(shared_gate, 0)), old + sum) : old + sum;
 }
 
 // `sources` is 0 if the tile's inputs lie in its seats.
