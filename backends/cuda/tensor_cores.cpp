@@ -12,7 +12,8 @@ namespace {
 using namespace gpu;
 
 constexpr int kNarrowRows = 16;
-constexpr int kLeastWideSeats = 32;  // that the average expert has
+constexpr size_t kSpareBytes = size_t{48} << 10;  // that a multiprocessor gets through in the time of a launch
+constexpr int kLeastWideSeats = 32;               // that the average expert has
 
 // Rows of weights for each multiprocessor. With that many, a product needs no segments, and so can take the widest
 // tiles.
@@ -116,15 +117,16 @@ int TensorCores::routed_tile_rows(const MatmulJob& job) const {
 void TensorCores::matmul(const MatmulJob& job, std::vector<Launch>& launches) const {
     const int segments = segments_of(job, multiprocessors_);
     if ((job.routing ? routed_tile_rows(job) : job.bucket) > kNarrowRows) return add_wide(job, segments, launches);
+    const bool alone = job.suits_single_rows(kSpareBytes * multiprocessors_) && job.cols <= kMaxFusedCols;
     const auto kernel = [&](std::string_view name, Address source, Address norm) {
         return ProductKernel{.name = name,
                              .source = source,
                              .norm = norm,
-                             .tile_rows = kNarrowRows,
+                             .tile_rows = alone ? 1 : kNarrowRows,
                              .block_rows = kBlockRows,
                              .depth = segments};
     };
-    if (job.is_alone() && job.cols <= kMaxFusedCols) {
+    if (alone) {
         return add_products(job, kernel(int8_ ? "int8_matmul_1" : "narrow_matmul_1", job.in, job.norm),
                             kernel("narrow_matmul_1", job.in, job.norm), launches);
     }

@@ -28,6 +28,14 @@ bool MatmulJob::has_weights(bool of_floats) const {
     });
 }
 
+bool MatmulJob::suits_single_rows(size_t spare_bytes) const {
+    constexpr int kMostRows = 4;
+    size_t bytes = 0;
+    for (const Product& product : products)
+        bytes += bytes_of(product.weights) + (product.gate ? bytes_of(*product.gate) : 0);
+    return is_alone() || (!routing && bucket <= kMostRows && (bucket - 1) * bytes <= spare_bytes);
+}
+
 int MatmulJob::weight_rows() const {
     int rows = 0;
     for (const Product& product : products) rows += product.weights.rows * (product.gate ? 2 : 1);

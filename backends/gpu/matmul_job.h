@@ -84,6 +84,9 @@ struct MatmulJob {
     [[nodiscard]] bool has_weights(bool of_floats) const;
 
     // The two kinds of weights may each want the input in a form of their own.
+    // Whether its rows may as well be, which saves a launch: the weights are then read again, but at most this much.
+    [[nodiscard]] bool suits_single_rows(size_t spare_bytes) const;
+
     [[nodiscard]] size_t scratch_bytes() const {
         return (has_weights(true) && has_weights(false) ? 2 : 1) * rounded_bytes(bucket, cols);
     }

@@ -10,9 +10,11 @@ constexpr gpu::ProductKernel kWide{.name = "cooperative_matmul_64_lowbit", .tile
 
 // For one row each workgroup measures the input, so there are only about as many as a large GPU runs at once.
 constexpr int kMostMeasuringGroups = 512;
+// About what a GPU reads in the time of a launch.
+constexpr size_t kSpareBytes = size_t{2} << 20;
 
 const gpu::ProductKernel& kernel_for(const gpu::MatmulJob& job) {
-    if (job.is_alone()) return kOneRow;
+    if (job.suits_single_rows(kSpareBytes)) return kOneRow;
     const int rows = job.routing ? job.routing->seats() / job.routing->experts : job.bucket;
     return rows <= kNarrow.tile_rows ? kNarrow : kWide;
 }
@@ -21,7 +23,7 @@ const gpu::ProductKernel& kernel_for(const gpu::MatmulJob& job) {
 
 void CooperativeMatrices::matmul(const gpu::MatmulJob& job, std::vector<gpu::Launch>& launches) const {
     gpu::ProductKernel kernel = kernel_for(job);
-    if (job.is_alone()) {
+    if (kernel == kOneRow) {
         kernel.source = job.in;
         kernel.norm = job.norm;
         kernel.most_groups = kMostMeasuringGroups / job.tiles(1);

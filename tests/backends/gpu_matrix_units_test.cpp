@@ -157,7 +157,7 @@ TEST_CASE("matrix units multiply every weight type as plain loops do, and alike 
                                  !gated && round % 4 == 1});
             const std::vector<float> all = product.run(64, 35);
             CHECK(product.error_of(all) < kRounding);
-            product.check_bits(all, 1, 1);
+            product.check_bits(all, round % 4 == 3 ? 4 : 1, round % 4 == 3 ? 3 : 1);
             product.check_bits(all, 16, round % 2 == 0 ? 3 : 13);
             kernels.merge(product.kernels);
         }

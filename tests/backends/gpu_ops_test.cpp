@@ -170,7 +170,7 @@ TEST_CASE("one row's experts have the bits of many rows', with a shared expert a
     const auto device = std::make_shared<Watcher>();
     device->units = gpu_device()->matrix_units();
     for (const auto& [experts, used, type] :
-         {std::tuple(272, 16, WeightType::kQ8_0), {8, 3, WeightType::kF16}, {12, 9, WeightType::kIQ2_XS}}) {
+         {std::tuple(272, 16, WeightType::kQ8_0), {16, 3, WeightType::kF16}, {16, 9, WeightType::kIQ2_XS}}) {
         CAPTURE(experts);
         Program program = with_experts(experts, used, type, type);
         Random random(1);

@@ -5,8 +5,8 @@ FN RowTile dense_tile(Address pass) {
     RowTile tile;
     tile.sources = Address(0);
     tile.first = GROUP_X * TILE_ROWS;
-    tile.count = 1;  // a bucket's one row is there even when it is not used
-    if (TILE_ROWS > 1) tile.count = min(TILE_ROWS, load_Pass(pass, 0).row_count - tile.first);
+    tile.count = 1;  // a bucket's first row is there even when it is not used
+    if (TILE_ROWS > 1 || GROUP_X > 0) tile.count = min(TILE_ROWS, load_Pass(pass, 0).row_count - tile.first);
     tile.expert = 0;
     tile.experts = 1;
     return tile;
