@@ -4,6 +4,8 @@
 #include <bit>
 #include <stdexcept>
 
+#include "engine/cache/checkpoint.h"
+
 namespace reprise {
 namespace {
 
@@ -13,6 +15,8 @@ constexpr double kHeadPrior = 0.7;
 
 constexpr int kFixedHeadDepth = 3;
 constexpr int kMaxHeadDepth = 8;
+// A reply's tail holds up to three rounds more when they run ahead.
+static_assert(kTailTokens + 3 * (kMaxHeadDepth + 1) <= kMaxLog);
 // Drafts are charged a little more than they cost, so that errors of measurement do not turn into losses.
 constexpr double kMargin = 1.25;
 

@@ -106,6 +106,7 @@ void check_backend(std::unique_ptr<Backend> backend, const CheckScript& script, 
     const CrowdReading crowd = trial.read_crowd(script.crowd);
     check_choices(crowd.sampled, expected.crowd.sampled, std::equal_to(), "sampled");
     check_choices(crowd.drafted, expected.crowd.drafted, point_alike, "drafted");
+    if (!trial.runs_ahead_rightly()) fail("a step that runs ahead has other bits than one that waits");
 }
 
 }  // namespace

@@ -97,6 +97,47 @@ CrowdReading Trial::read_crowd(int streams) {
     return crowd;
 }
 
+bool Trial::runs_ahead_rightly() {
+    if (!traits().queues_steps) return true;
+    constexpr int kPrompt = 2;
+    const int stream = take_streams(1);
+    const bool recurrent = traits().sizes.state > 0;
+    const int rows = traits().has_draft_head ? 3 : 1;
+    const SamplingParams draw{.temperature = 2, .logprobs = true};
+    const std::span records = std::span(ids_).subspan(size_t{kTrialRecords} * stream, recurrent ? rows : 0);
+    std::vector<Token> tokens(text_.begin(), text_.begin() + kPrompt + 1);
+    const auto step_at = [&](int position, int count) {
+        SequenceStep step = step_of(stream, position, count);
+        step.tokens = tokens;
+        step.prompt_length = kPrompt;
+        step.outputs = count;
+        step.sampling = &draw;
+        if (recurrent && position > kPrompt) step.replay = records.first(position - kPrompt);
+        return step;
+    };
+    const StateSave save{kPrompt, stream};
+    SequenceStep prompt = step_at(0, kPrompt);
+    prompt.saves = {&save, recurrent ? 1U : 0U};
+    run({&prompt, 1});
+
+    SequenceStep round = step_at(kPrompt, rows);
+    round.head_drafts = rows - 1;
+    round.records = records;
+    SequenceStep ahead = step_at(kPrompt + rows, 1);
+    ahead.feed_from = 0;
+    backend_->launch({{}, {&round, 1}});
+    backend_->launch({{}, {&ahead, 1}});
+    SequenceResult first;
+    SequenceResult second;
+    backend_->finish({&first, 1});
+    backend_->finish({&second, 1});
+    if (first.failed || second.failed) return false;
+
+    for (const TokenChoice& choice : first.choices) tokens.push_back(choice.token);
+    const SequenceStep waiting = step_at(static_cast<int>(tokens.size()) - 1, 1);
+    return run({&waiting, 1})[0].choices == second.choices;
+}
+
 int Trial::take_streams(int count) {
     if (streams_ + count > kTrialStreams) throw std::logic_error("the self-check has too many streams");
     return std::exchange(streams_, streams_ + count);

@@ -39,6 +39,8 @@ public:
     // Reads the start of one text, in the last of `streams` sequences. As in the engine, short steps are logged.
     std::vector<TokenReading> read(std::span<const StepRun> runs, int streams = 1);
     CrowdReading read_crowd(int streams);
+    // Whether a step that is launched before the last has finished gives the bits of one that waits for it.
+    bool runs_ahead_rightly();
 
 private:
     // No buffer serves two streams, so a kernel that writes nothing cannot pass on what another left.

@@ -86,6 +86,11 @@ TEST_CASE("the self-check finds a fault that only the MTP head has", "[.gpu]") {
     CHECK_THROWS_WITH(CheckedModel("tiny Qwen3.5", WeightType::kQ8_0).check(fault), ContainsSubstring("drafted"));
 }
 
+TEST_CASE("the self-check finds a fault that only running ahead with drafts has", "[.gpu]") {
+    CHECK_THROWS_WITH(CheckedModel("tiny Qwen3.5", WeightType::kQ8_0).check(skipping("feed")),
+                      ContainsSubstring("runs ahead"));
+}
+
 TEST_CASE("the self-check finds a fault that only drawing a token has", "[.gpu]") {
     // Only the step that draws has 8 rows of logits.
     const LaunchFault fault = editing<gpu::SampleParams>("sample_", 8, [](auto& params) { params.vocab = 16; });
