@@ -128,7 +128,7 @@ std::vector<Option> declare_options() {
         {"exact",
          {kServe, kBench, kInspect},
          toggle(&Config::exact),
-         "On a GPU, give the same answer in any batch, at some cost in speed. The CPU always does."},
+         "On a GPU, leave the matrix units unused. Answers are the same in any batch either way."},
         {"matmul",
          {kServe, kBench, kInspect},
          choice(&Config::matmul, {"auto", "f16", "int8"}),

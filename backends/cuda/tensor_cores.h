@@ -10,7 +10,7 @@ namespace reprise::cuda {
 class TensorCores final : public gpu::MatrixUnits {
 public:
     // `warpgroups` are Hopper's.
-    explicit TensorCores(int multiprocessors = 128, bool warpgroups = false, bool int8 = false)
+    TensorCores(int multiprocessors, bool warpgroups, bool int8 = false)
         : multiprocessors_(multiprocessors),
           warpgroups_(warpgroups),
           int8_(int8),

@@ -83,10 +83,10 @@ struct MatmulJob {
     // Whether any matrix or gate is of floats, or with false is quantised.
     [[nodiscard]] bool has_weights(bool of_floats) const;
 
-    // The two kinds of weights may each want the input in a form of their own.
-    // Whether its rows may as well be, which saves a launch: the weights are then read again, but at most this much.
+    // Whether to multiply each row by itself, which saves a launch but reads up to `spare_bytes` of weights again.
     [[nodiscard]] bool suits_single_rows(size_t spare_bytes) const;
 
+    // The two kinds of weights may each want the input in a form of their own.
     [[nodiscard]] size_t scratch_bytes() const {
         return (has_weights(true) && has_weights(false) ? 2 : 1) * rounded_bytes(bucket, cols);
     }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "backends/gpu/recurrence_path.h"
+
 namespace reprise::gpu {
 namespace {
 
@@ -30,8 +32,7 @@ double slowest_seconds(const LoadedProgram& model, std::span<const Op> ops, cons
     if (model.device.watchdog_seconds == 0) return 0;
     double positions = 0;
     for (const Row& row : pass.rows) positions += row.position + 1;
-    double steps = pass.size();
-    for (const SequenceStep& sequence : pass.sequences) steps += static_cast<double>(sequence.replay.size());
+    const int steps = recurrence_load(pass).steps;
 
     const Weights& weights = model.weights;
     double work = 0;

@@ -1,11 +1,11 @@
-// Causal attention on matrix units, with a softmax that is brought up to date once for each page. Masked positions add
-// exact zeros, so a row does not depend on the others in its tile. The file that includes this supplies the products:
+// Causal attention on matrix units, with a softmax that is brought up to date once for each page. Masked positions must
+// change nothing, so that a row does not depend on the others in its tile. The including file supplies the products:
 //
 //   Held                 what a thread keeps between these calls, such as loads that are on their way
 //   begin_span()         comes after a barrier
 //   clear_sums()
 //   score_page()         leaves page_scores, after a barrier that keeps earlier readers safe
-//   mix_page()           fades the sums, and adds the page's values. Those that no query sees count as zeros
+//   mix_page()           fades the sums, and adds the page's values. Those that no query sees may hold anything
 //   leave_sums()         gives every sum to leave_quad()
 //
 // Their `keys` are the page's, and `next_keys` the next page's, or the same again at the span's end.

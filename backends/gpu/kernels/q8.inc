@@ -6,4 +6,3 @@ FN Address q8_scales(Address plane, int head_size) { return offset_by(plane, kPa
 
 // Through the mantissa of 2^23, since conversions from integers are slow.
 FN float q8_code(uint word, int index) { return uintBitsToFloat(word >> 8 * index & 255u | 0x4B000000u) - 8388736.0f; }
-FN vec4 q8_codes(uint word) { return vec4(q8_code(word, 0), q8_code(word, 1), q8_code(word, 2), q8_code(word, 3)); }
