@@ -10,8 +10,8 @@ namespace {
 
 constexpr std::array kPools = {Pool::kPage, Pool::kRecord, Pool::kState};
 constexpr size_t kMaxBuffers = size_t{1} << 24;
-constexpr size_t kSpareStates = 20;
-constexpr size_t kSpareOthers = 64;
+constexpr size_t kRecordsInSet = 6;
+constexpr size_t kPagesInSet = 4;
 constexpr size_t kMostSpareBytes = size_t{512} << 20;
 
 }  // namespace
@@ -47,6 +47,7 @@ Buffer BufferAllocator::take(Pool pool, Use use) {
     if (is_fresh && !add_spare(pool)) return {};
     Buffer buffer(this, pool, from.free.back(), use);
     from.free.pop_back();
+    from.prepared = std::min(from.prepared, from.spares());
     if (is_fresh) release_down_to(std::min(memory_, peak_running_bytes_ + cache_budget_));
     return buffer;
 }
@@ -63,30 +64,47 @@ bool BufferAllocator::add_spare(Pool pool) {
     } else {
         return false;
     }
+    ++from.prepared;
     resident_bytes_ += sizes().of(pool);
     return true;
 }
 
-void BufferAllocator::prepare_spares() {
-    for (const Pool pool : kPools) {
-        const size_t size = sizes().of(pool);
-        if (size == 0) continue;
-        const PoolBuffers& from = buffers_of(pool);
-        const size_t wanted = std::min(pool == Pool::kState ? kSpareStates : kSpareOthers, kMostSpareBytes / size);
-        while (from.spares() < wanted && resident_bytes_ + size <= cache_budget_ && add_spare(pool)) {
-            backend_.prepare(pool, from.free[from.released]);
+void BufferAllocator::release_spare(Pool pool) {
+    PoolBuffers& from = buffers_of(pool);
+    backend_.release(pool, from.free[from.released]);
+    ++from.released;
+    if (from.prepared > 0) --from.prepared;
+    resident_bytes_ -= sizes().of(pool);
+}
+
+size_t BufferAllocator::spares_in(size_t sets, Pool pool) const {
+    const size_t size = sizes().of(pool);
+    const size_t in_set = pool == Pool::kState ? 1 : pool == Pool::kRecord ? kRecordsInSet : kPagesInSet;
+    return size == 0 ? 0 : std::min(sets * in_set, kMostSpareBytes / size);
+}
+
+// Set by set, since a request may come before the backend has got to them all.
+void BufferAllocator::prepare_spares(size_t sets) {
+    for (size_t set = 1; set <= sets; ++set) {
+        for (const Pool pool : kPools) {
+            const PoolBuffers& from = buffers_of(pool);
+            while (from.spares() < spares_in(set, pool) && resident_bytes_ + sizes().of(pool) <= cache_budget_ &&
+                   add_spare(pool)) {
+                backend_.prepare(pool, from.free[from.released]);
+            }
         }
+    }
+}
+
+void BufferAllocator::release_spares_beyond(size_t sets) {
+    for (const Pool pool : kPools) {
+        while (buffers_of(pool).spares() > spares_in(sets, pool)) release_spare(pool);
     }
 }
 
 void BufferAllocator::release_down_to(size_t bytes) {
     for (const Pool pool : kPools) {
-        PoolBuffers& from = buffers_of(pool);
-        while (resident_bytes_ > bytes && from.spares() > 0) {
-            backend_.release(pool, from.free[from.released]);
-            ++from.released;
-            resident_bytes_ -= sizes().of(pool);
-        }
+        while (resident_bytes_ > bytes && buffers_of(pool).spares() > 0) release_spare(pool);
     }
 }
 

@@ -52,7 +52,7 @@ private:
 };
 
 // Hands out the backend's buffers under one limit in bytes. Fresh memory is slow to write, so a freed buffer keeps
-// its memory as a spare until another pool needs the room.
+// its memory as a spare until another pool needs the room, or it is given back.
 class BufferAllocator {
 public:
     BufferAllocator(Backend& backend, size_t memory, size_t cache_budget);
@@ -62,8 +62,15 @@ public:
     // Empty if memory is full.
     Buffer take(Pool pool, Use use);
 
-    // Has the backend prepare enough spares for a prompt of a few thousand tokens, as far as the budget has room.
-    void prepare_spares();
+    // The next `take` gives memory that has been written before.
+    [[nodiscard]] bool has_used_spare(Pool pool) const {
+        const PoolBuffers& from = pools_[static_cast<size_t>(pool)];
+        return from.spares() > from.prepared;
+    }
+
+    // A set is a state, with the records and pages that go with it. Spares are prepared as far as the budget has room.
+    void prepare_spares(size_t sets);
+    void release_spares_beyond(size_t sets);
 
     [[nodiscard]] const BufferSizes& sizes() const { return sizes_; }
     [[nodiscard]] size_t memory() const { return memory_; }
@@ -98,6 +105,7 @@ private:
         // freeing a buffer never allocates.
         std::vector<BufferId> free;
         size_t released = 0;  // how many are without
+        size_t prepared = 0;  // how many of the earliest spares have not been taken since they got their memory
 
         [[nodiscard]] size_t spares() const { return free.size() - released; }
     };
@@ -105,6 +113,8 @@ private:
     PoolBuffers& buffers_of(Pool pool) { return pools_[static_cast<size_t>(pool)]; }
     // The new spare is the earliest. False if the pool has no ids left.
     bool add_spare(Pool pool);
+    void release_spare(Pool pool);
+    [[nodiscard]] size_t spares_in(size_t sets, Pool pool) const;
     void add_reference(const Buffer& buffer);
     void drop_reference(const Buffer& buffer);
     void release_down_to(size_t bytes);

@@ -7,6 +7,7 @@
 #include "engine/cache/buffer_allocator.h"
 #include "engine/cache/eviction.h"
 #include "engine/cache/prefix_tree.h"
+#include "engine/cache/recycling.h"
 
 namespace reprise {
 
@@ -19,6 +20,8 @@ public:
     [[nodiscard]] bool enabled() const { return budget_ > 0; }
     [[nodiscard]] size_t budget() const { return budget_; }
     [[nodiscard]] int grid_tokens() const { return grid_tokens_; }
+    // What the reply tails of running sequences may hold. They are guesses too, but one always has room.
+    [[nodiscard]] size_t tail_room() const;
     [[nodiscard]] const BufferSizes& sizes() const { return allocator_.sizes(); }
     [[nodiscard]] const BufferAllocator& allocator() const { return allocator_; }
     [[nodiscard]] const PrefixTree& tree() const { return tree_; }
@@ -29,6 +32,8 @@ public:
     std::vector<Checkpoint> boundary_and_end_states(const CacheKey& key) { return tree_.boundary_and_end_states(key); }
     // Call when a request ends. An entry's age is the number of requests that have ended since it was last used.
     void count_request() { ++requests_; }
+    // Counts as a use of all that lies along `key`.
+    void touch(const CacheKey& key) { tree_.touch(key, requests_); }
 
     // For a running sequence. Empty if evicting cannot make room.
     Buffer take(Pool pool);
@@ -37,9 +42,14 @@ public:
     // Evicts down to the budget, and to most_tree_bytes(). False if what is held outside the tree exceeds the budget.
     bool trim();
     size_t running_bytes_without(const auto& visit) { return allocator_.running_bytes_without(visit); }
-    void prepare_spares() { allocator_.prepare_spares(); }
+
+    // For when there is nothing to do. The first readies memory for a burst of requests, and the second for one turn.
+    void prepare_spares();
+    void give_back_spares();
 
 private:
+    // Drops guesses until a buffer that has been used is free, or the rest must stay.
+    void recycle(Pool pool);
     bool evict_below(double worth);
 
     size_t budget_;
@@ -47,6 +57,7 @@ private:
     BufferAllocator allocator_;
     PrefixTree tree_;
     Eviction eviction_;
+    Recycling recycling_;
     uint64_t requests_ = 0;
 };
 

@@ -12,10 +12,12 @@ namespace reprise {
 
 // This many last positions of a prompt or a reply resume by replay alone.
 inline constexpr int kTailTokens = 16;
-// The grid is the states saved at regular distances. With room in the budget, they are at most this far apart.
+// The grid is the states saved inside messages. With room in the budget, they are at most this far apart near the end.
 inline constexpr int kGridTokens = 128;
 // A GPU prefills far faster, and has less memory to spare.
 inline constexpr int kGpuGridTokens = 1024;
+// Far from the end, an edit must read the rest anyway. So a gap may be as wide as its distance from the end over this.
+inline constexpr int kDistancePerGap = 8;
 // The longest log that a sequence ever holds.
 inline constexpr int kMaxLog = 64;
 

@@ -15,22 +15,35 @@ class Spacing {
 public:
     // One prompt's grid takes at most half of the cache.
     Spacing(int length, size_t room, int grid) : length_(length), grid_(grid), widest_(grid) {
-        while (static_cast<size_t>(length / widest_) > room / 2) widest_ *= 2;
+        while (widest_ < length && states() > room / 2) widest_ *= 2;
     }
 
     // The longest gap after a state at `position`.
     [[nodiscard]] int most(int position) const {
         const int distance = length_ - position;
         if (distance <= std::min(length_ / 8, kDenseTokens)) return grid_ / 2;
-        return std::clamp(distance / 2, grid_, widest_);
+        return std::max(std::clamp(distance / 2, grid_, widest_), distance / (kDistancePerGap + 1));
+    }
+
+    // The grid's next state. Its even part starts at a multiple, so that a step's own last state is often one of them.
+    [[nodiscard]] int after(int position) const {
+        const int next = position + most(position);
+        const bool evens_out = most(position) > grid_ && most(next) <= grid_;
+        return evens_out ? std::max(next - next % grid_, position + kMinGap) : next;
     }
 
     // The shortest gap before a boundary, so that a long history of short messages stays cheap to prefill.
     [[nodiscard]] int least(int position) const {
-        return std::clamp((length_ - position) / 8, kMinGap, most(position) / 2);
+        return std::clamp((length_ - position) / kDistancePerGap, kMinGap, most(position) / 2);
     }
 
 private:
+    [[nodiscard]] size_t states() const {
+        size_t count = 0;
+        for (int position = after(0); position < length_; position = after(position)) ++count;
+        return count;
+    }
+
     int length_;
     int grid_;
     int widest_;
@@ -57,7 +70,7 @@ CheckpointPlan::CheckpointPlan(int length, std::span<const int> boundaries, int 
     int last = restored.end();
     const auto fill_grid = [&](int next) {
         while (next - last > spacing.most(last)) {
-            last = std::min(last + spacing.most(last), next - kMinGap);
+            last = std::min(spacing.after(last), next - kMinGap);
             planned_.push_back({last, CheckpointKind::kGrid});
         }
     };

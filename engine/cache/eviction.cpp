@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 namespace reprise {
 namespace {
@@ -20,6 +21,14 @@ constexpr std::array<Prospect, 4> kProspects = {{{1, 2, false}, {2, 4, false}, {
 // A large tree is searched a window at a time, which finds a nearly worst node at a bounded cost.
 constexpr size_t kWindow = 256;
 
+// A state of the grid serves only the edits before the next state, so one just before an end must not outlast that.
+int gap_of(const PrefixNode& node) {
+    const int before = node.end() - node.previous_checkpoint().end();
+    const PrefixNode* next = node.kind == CheckpointKind::kGrid ? node.next_checkpoint() : nullptr;
+    if (next == nullptr) return before;
+    return static_cast<int>(std::sqrt(static_cast<double>(before) * (next->end() - node.end())));
+}
+
 }  // namespace
 
 double checkpoint_worth(CheckpointKind kind, int gap, uint64_t age) {
@@ -30,7 +39,7 @@ double checkpoint_worth(CheckpointKind kind, int gap, uint64_t age) {
 
 double Eviction::worth(const PrefixNode& node, uint64_t now) const {
     const uint64_t age = now - node.last_used;
-    if (node.state) return checkpoint_worth(node.kind, node.end() - node.previous_checkpoint().end(), age);
+    if (node.state) return checkpoint_worth(node.kind, gap_of(node), age);
     // A record saves one token, and is weighed by how many fit in a state. Pages alone go by age.
     const size_t tokens_per_state = node.log.empty() ? 1 : std::max<size_t>(1, sizes_.state / sizes_.record);
     return checkpoint_worth(CheckpointKind::kReplyEnd, static_cast<int>(tokens_per_state), age);

@@ -13,6 +13,14 @@ namespace {
 // With its places in its parent and among the candidates, and the overhead of each block.
 constexpr size_t kNodeBytes = sizeof(PrefixNode) + 144;
 
+// A state of the grid that is this far from the last lasting one is no guess, so that old prompts keep a coarse grid.
+constexpr int kCoarseGridTokens = 2048;
+
+void mark_used(PrefixNode& node, const CacheKey& key, uint64_t now) {
+    node.last_used = now;
+    node.reach = static_cast<int>(key.tokens.size());
+}
+
 size_t root_bytes(std::string_view salt) {
     return 2 * (kNodeBytes + salt.size());
 }
@@ -28,6 +36,14 @@ PrefixNode& PrefixNode::previous_checkpoint() const {
     PrefixNode* node = parent;
     while (node->parent != nullptr && !node->state) node = node->parent;
     return *node;
+}
+
+const PrefixNode* PrefixNode::next_checkpoint() const {
+    for (const PrefixNode* node = this; node->children.size() == 1;) {
+        node = node->children.begin()->second.get();
+        if (node->state) return node;
+    }
+    return nullptr;
 }
 
 // Leaf by leaf, since the nodes' own destructors would recurse as deep as the longest prompt has pages.
@@ -54,7 +70,7 @@ PrefixMatch PrefixTree::find(const CacheKey& key, uint64_t now) {
     std::vector<const Buffer*> pages;
     PrefixNode* restored = nullptr;
     walk(key, [&](PrefixNode& node, int length) {
-        node.last_used = now;
+        mark_used(node, key, now);
         match.matched = node.start + length;
         if (node.page) {
             pages.resize(pages_for(match.matched));
@@ -73,11 +89,19 @@ PrefixMatch PrefixTree::find(const CacheKey& key, uint64_t now) {
         }
     });
 
-    if (restored != nullptr) best.state = restored->state.as(Use::kRunning);
+    if (restored != nullptr) {
+        best.state = restored->state.as(Use::kRunning);
+        // It was guessed right: prompts part so soon after it that they get no state of their own there.
+        if (match.matched - restored->end() < kTailTokens) set_guess(*restored, false);
+    }
     for (Buffer& record : best.log) record = record.as(Use::kRunning);
     pages.resize(std::min<size_t>(pages.size(), pages_for(best.end())));
     for (const Buffer* page : pages) match.progress.pages.push_back(page->as(Use::kRunning));
     return match;
+}
+
+void PrefixTree::touch(const CacheKey& key, uint64_t now) {
+    walk(key, [&](PrefixNode& node, int /*length*/) { mark_used(node, key, now); });
 }
 
 std::vector<Checkpoint> PrefixTree::boundary_and_end_states(const CacheKey& key) {
@@ -113,13 +137,13 @@ PrefixNode& PrefixTree::root_of(std::string_view salt) {
 
 void PrefixTree::extend(PrefixNode*& node, const CacheKey& key, std::span<const Buffer> pages,
                         const Checkpoint& checkpoint, CheckpointKind kind, uint64_t now) {
-    while (node->end() < checkpoint.end()) {
+    for (int lasting = 0; node->end() < checkpoint.end();) {
         const int start = node->end();
         const bool logged = start >= checkpoint.position;
         int end = logged ? checkpoint.end() : checkpoint.position;
         if (!pages.empty()) end = std::min(end, pages_for(start + 1) * kPageTokens);
         node = &descend(*node, key.tokens.subspan(start, end - start), pages);
-        node->last_used = now;
+        mark_used(*node, key, now);
         if (logged && node->log.empty()) {
             node->log.reserve(node->tokens.size());
             for (int i = start; i < node->end(); ++i) {
@@ -129,8 +153,15 @@ void PrefixTree::extend(PrefixNode*& node, const CacheKey& key, std::span<const 
         if (node->end() == checkpoint.position && checkpoint.state) {
             set_candidate(*node, true);
             node->kind = node->state ? std::max(node->kind, kind) : kind;
+            const bool is_fine_grid = node->kind == CheckpointKind::kGrid && node->end() - lasting < kCoarseGridTokens;
+            set_guess(*node, is_fine_grid && (!node->state || is_guess(*node)));
             if (!node->state) node->state = checkpoint.state.as(Use::kCached);
+            // With no tail, a next turn that differs in the reply's last tokens needs the state before.
+            if (kind == CheckpointKind::kReplyEnd && checkpoint.log.size() < kTailTokens) {
+                if (PrefixNode& previous = node->previous_checkpoint(); previous.state) set_guess(previous, false);
+            }
         }
+        if (node->state && !is_guess(*node)) lasting = node->end();
     }
 }
 
@@ -188,7 +219,9 @@ void PrefixTree::evict(PrefixNode& node) {
         // The requests that this state would have served now fall to the one before.
         PrefixNode& previous = node.previous_checkpoint();
         previous.kind = std::max(previous.kind, node.kind);
+        if (previous.state && !is_guess(node)) set_guess(previous, false);
         node.state = {};
+        set_guess(node, false);
         if (node.log.empty()) drop_logs_after(node);
         set_candidate(node, node.children.empty());
         if (!useless(node)) return;
@@ -240,12 +273,28 @@ void PrefixTree::set_candidate(PrefixNode& node, bool candidate) {
     if (candidate) {
         candidates_.push_back(&node);
         node.candidate_index = static_cast<int>(candidates_.size()) - 1;
+        set_guess(node, false);
     } else {
-        candidates_.back()->candidate_index = node.candidate_index;
-        candidates_[node.candidate_index] = candidates_.back();
+        if (is_guess(node)) move_candidate(node, --guesses_);
+        move_candidate(node, candidates_.size() - 1);
         candidates_.pop_back();
         node.candidate_index = -1;
     }
+}
+
+void PrefixTree::set_guess(PrefixNode& node, bool guess) {
+    guess = guess || (recurrent_ && node.end() < kGridTokens);
+    if (guess != is_guess(node)) move_candidate(node, guess ? guesses_++ : --guesses_);
+}
+
+bool PrefixTree::is_guess(const PrefixNode& node) const {
+    return node.candidate_index >= 0 && std::cmp_less(node.candidate_index, guesses_);
+}
+
+void PrefixTree::move_candidate(PrefixNode& node, size_t index) {
+    PrefixNode& other = *candidates_[index];
+    std::swap(candidates_[node.candidate_index], candidates_[index]);
+    std::swap(node.candidate_index, other.candidate_index);
 }
 
 }  // namespace reprise

@@ -23,12 +23,15 @@ struct PrefixNode {
     std::vector<Buffer> log;  // empty, or a record for each token, which go on from the parent's state or log
     Buffer state;             // at `end()`
     CheckpointKind kind = CheckpointKind::kGrid;
+    int reach = 0;  // the length of the conversation that used it last
     uint64_t last_used = 0;
     int candidate_index = -1;
 
     [[nodiscard]] int end() const { return start + static_cast<int>(tokens.size()); }
     // The nearest node above that holds a state, or else the root.
     [[nodiscard]] PrefixNode& previous_checkpoint() const;
+    // The nearest node below that holds a state. Null if conversations part or end before that.
+    [[nodiscard]] const PrefixNode* next_checkpoint() const;
 };
 
 struct PrefixMatch {
@@ -47,6 +50,7 @@ public:
 
     // Also marks the matching nodes as used.
     PrefixMatch find(const CacheKey& key, uint64_t now);
+    void touch(const CacheKey& key, uint64_t now);
     void insert(const CacheKey& key, std::span<const Buffer> pages, const Checkpoint& checkpoint, CheckpointKind kind,
                 uint64_t now);
     // The states along `key` that are not just part of the grid, the earliest first.
@@ -54,6 +58,8 @@ public:
 
     // The nodes that can be evicted: leaves, and those with a state.
     [[nodiscard]] std::span<PrefixNode* const> candidates() const { return candidates_; }
+    // The candidates that are unlikely to save much: most of the grid, and all in a conversation's first kGridTokens.
+    [[nodiscard]] std::span<PrefixNode* const> guesses() const { return candidates().first(guesses_); }
     // Drops the node's state, or the leaf if it has none, and whatever is useless without that.
     void evict(PrefixNode& node);
 
@@ -75,12 +81,17 @@ private:
     void drop_logs_after(PrefixNode& node);
     void remove_leaf(PrefixNode& leaf);
     void set_candidate(PrefixNode& node, bool candidate);
+    // For a candidate. One in the first kGridTokens is a guess in any case.
+    void set_guess(PrefixNode& node, bool guess);
+    [[nodiscard]] bool is_guess(const PrefixNode& node) const;
+    void move_candidate(PrefixNode& node, size_t index);
     [[nodiscard]] bool useless(const PrefixNode& node) const;
 
     bool recurrent_;
     std::map<std::string, PrefixNode, std::less<>> roots_;  // by salt
     std::map<const PrefixNode*, std::string> salts_;        // by root
-    std::vector<PrefixNode*> candidates_;
+    std::vector<PrefixNode*> candidates_;                   // the guesses first
+    size_t guesses_ = 0;
     size_t heap_bytes_ = 0;
 };
 

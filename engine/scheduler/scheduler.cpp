@@ -44,7 +44,8 @@ Scheduler::Scheduler(Backend& backend, const EngineOptions& options, Inbox& inbo
                                                    [&inbox] { inbox.wake(); })
                    : nullptr),
       sequence_cache_(cache_, traffic_.get()),
-      slots_(limits_, turn_tokens, cache_, sequence_cache_) {
+      slots_(limits_, turn_tokens, cache_, sequence_cache_),
+      step_began_(runtime.now()) {
     device_lost_.reserve(kLongestCause);
 }
 
@@ -78,14 +79,24 @@ bool Scheduler::try_step() {
         launch(plan());
     }
     if (in_flight_.empty()) {
-        or_do_without([&] { cache_.prepare_spares(); });
-        if (traffic_) inbox_.notifier().set_alarm(traffic_->next_deadline());
+        idle();
         return false;
     }
     launch(plan_ahead(in_flight_.front().entries));
     finish();
     clean_up();
     return true;
+}
+
+void Scheduler::idle() {
+    TimePoint alarm = step_began_ + kIdleTime;
+    if (runtime_.now() < alarm) {
+        or_do_without([&] { cache_.prepare_spares(); });
+    } else {
+        or_do_without([&] { cache_.give_back_spares(); });
+        alarm = kNever;
+    }
+    inbox_.notifier().set_alarm(traffic_ ? std::min(alarm, traffic_->next_deadline()) : alarm);
 }
 
 void Scheduler::update_slots() {

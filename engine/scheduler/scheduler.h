@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <deque>
 #include <functional>
@@ -16,6 +17,9 @@
 #include "engine/scheduler/step_entry.h"
 
 namespace reprise {
+
+// After this long with no step, spare memory goes back to the system.
+inline constexpr auto kIdleTime = std::chrono::seconds(60);
 
 // Plans, runs and commits steps. Its time and its threads come from a Runtime, so a simulation can drive all of it.
 class Scheduler {
@@ -52,6 +56,7 @@ public:
 private:
     bool try_step();
     void update_slots();
+    void idle();
 
     // In planning.cpp. Both plans are empty if no step is to be launched.
     bool can_run(Sequence& sequence);
@@ -88,7 +93,7 @@ private:
 
     std::deque<StepInFlight> in_flight_;  // the oldest first: two at most, and one between calls of `step`
     int steps_in_a_row_ = 0;              // launched since nothing was in flight
-    TimePoint step_began_;                // when the backend began on the oldest step in flight
+    TimePoint step_began_;                // when the backend began on the oldest step in flight, or ended the last
     WorkTotals totals_;
     std::string device_lost_;
 };

@@ -115,7 +115,7 @@ void SequenceCache::offer_tail(Sequence& sequence, const Sequences& running) con
     if (cache_.sizes().state == 0) return;
     if (traffic_ != nullptr && sequence.position() == sequence.prompt_length) write_prompt(sequence);
     const size_t tails = std::ranges::count_if(running, [](const auto& other) { return other->slot.tail.has_value(); });
-    if ((tails + 1) * ReplyTail::most_bytes(cache_.sizes()) <= cache_.budget() / 4) {
+    if ((tails + 1) * ReplyTail::most_bytes(cache_.sizes()) <= cache_.tail_room()) {
         sequence.slot.tail.emplace(sequence.slot.progress.checkpoint);
     }
 }

@@ -72,6 +72,7 @@ void Slots::remove(Sequence& sequence) {
     vacate(sequence);
     queue_.erase(sequence);
     cache_.count_request();
+    for (const Sequence* other : running_) cache_.touch(other->key());
 }
 
 void Slots::note_reader(Sequence& sequence) {

@@ -24,6 +24,30 @@ int cached(Rig& rig, Tokens prompt) {
     return rig.run(make_request(std::move(prompt), 1))->cached;
 }
 
+// The most matching tokens that an edit may read again, if it keeps `kept` tokens of `length`.
+int allowance(int kept, int length) {
+    return std::max(kGridTokens - 1, (length - kept) / 8);
+}
+
+// The most that an edit anywhere in `text` would read again, over its allowance. It changes nothing in the cache.
+double worst_edit(const Rig& rig, const Tokens& text) {
+    std::vector<int> states = {0, static_cast<int>(text.size())};
+    for (const PrefixNode* node : rig.scheduler.cache().tree().candidates()) {
+        bool is_in_text = node->state && node->end() <= std::ssize(text);
+        for (const PrefixNode* run = node; is_in_text && run != nullptr; run = run->parent) {
+            is_in_text = std::equal(run->tokens.begin(), run->tokens.end(), text.begin() + run->start);
+        }
+        if (is_in_text) states.push_back(node->end());
+    }
+    std::ranges::sort(states);
+    double worst = 0;
+    for (size_t i = 1; i < states.size(); ++i) {
+        const int kept = states[i] - 1;
+        worst = std::max(worst, static_cast<double>(kept - states[i - 1]) / allowance(kept, states.back()));
+    }
+    return worst;
+}
+
 // A conversation under a template that opens each reply with a think block, and drops the blocks from history.
 class Chat {
 public:
@@ -90,7 +114,7 @@ TEST_CASE("The last 16 positions of a prompt and of a reply resume exactly") {
     }
 }
 
-TEST_CASE("An edit anywhere in a prompt or reply prefills fewer than 128 matching tokens again") {
+TEST_CASE("An edit in a prompt or reply reads under 128 tokens again, or an eighth of its distance from the end") {
     Words words;
     EngineOptions options = plain_options();
     options.draft = DraftMode::kNgram;
@@ -99,8 +123,161 @@ TEST_CASE("An edit anywhere in a prompt or reply prefills fewer than 128 matchin
         GenerationRequest request = make_request(words(2048), 700, kMixed);
         request.boundaries = {5, 9, 140, 141, 700, 1000, 1005, 2020, 2040};
         const Tokens text = rig.run(request)->text();
-        CHECK(kept - cached(rig, splice(text, kept, {kVocabulary})) < kGridTokens);
+        CHECK(kept - cached(rig, splice(text, kept, {kVocabulary})) <= allowance(kept, 2048));
     }
+}
+
+TEST_CASE("The latest prompt has its whole grid, however long it is and whatever came before") {
+    Words words;
+    Rig rig(kQwen800M, with_cache(8 * kGiB));
+    for (const int length : {13000, 130, 777, 1153, 1300, 2048, 100000, 5000, 13000}) {
+        const Tokens prompt = words(length);
+        cached(rig, prompt);
+        CHECK(worst_edit(rig, prompt) <= 1);
+        rig.run(make_request(words(600), 20));  // such as a title for the chat
+        CHECK(worst_edit(rig, prompt) <= 1);
+    }
+}
+
+TEST_CASE("A prompt keeps its whole grid while other requests come and go during its reply") {
+    Words words;
+    Rig rig(kQwen800M, with_cache(5 * kGiB));
+    const Tokens prompt = words(13000);
+    const auto client = rig.submit(make_request(prompt, 120));
+    while (client->choices.empty()) rig.step();
+    while (!client->finish) {
+        const auto other = rig.submit(make_request(words(600), 1));
+        while (!other->finish) rig.step();
+    }
+    CHECK(worst_edit(rig, client->text()) <= 1);
+}
+
+TEST_CASE("A reply that had no tail resumes near its end, however many requests came since") {
+    Words words;
+    Rig rig(kQwen800M, with_cache(5 * kGiB));
+    Clients clients;
+    for (int i = 0; i < 8; ++i) clients.push_back(rig.submit(make_request(words(200), 700)));
+    rig.drain();
+    for (int i = 0; i < 10; ++i) cached(rig, words(2000));
+    for (const auto& client : clients)
+        CHECK(890 - cached(rig, splice(client->text(), 890, {kVocabulary})) < kGridTokens + kMaxLog);
+}
+
+TEST_CASE("A reply has a tail even if a record is nearly as large as a state, as in RWKV-4") {
+    Words words;
+    Rig rig({.state = 5 * kMiB, .record = 4 * kMiB}, with_cache(2 * kGiB));
+    const Tokens text = rig.run(make_request(words(200), 300))->text();
+    CHECK(cached(rig, splice(text, 486, {kVocabulary})) == 486);
+}
+
+TEST_CASE("The grid of a growing conversation thins behind it") {
+    Words words;
+    Rig rig(kQwen800M, plain_options());
+    Tokens text;
+    for (int turn = 0; turn < 4; ++turn) {
+        text = rig.run(make_request(text + words(2000), 2000))->text();
+        CHECK(worst_edit(rig, text) <= 1);
+    }
+    CHECK(rig.backend.resident_buffers(Pool::kState) < text.size() / kGridTokens / 2);
+}
+
+TEST_CASE("A prompt of 13,000 tokens takes at most 800 MiB more than with no cache") {
+    const auto resident = [](size_t budget) {
+        Words words;
+        Rig rig(kQwen800M, with_cache(budget));
+        for (const int length : {64, 13000}) {
+            rig.step();
+            rig.run(make_request(words(length), 64));
+        }
+        rig.step();
+        return rig.backend.resident_bytes();
+    };
+    const size_t budget = GENERATE(2, 5, 8) * kGiB;
+    CHECK(resident(budget) <= resident(0) + 800 * kMiB);
+}
+
+TEST_CASE("Old prompts keep their ends, their boundaries and a coarse grid, and give up the rest to new ones") {
+    Words words;
+    Rig rig(kQwen800M, with_cache(8 * kGiB));
+    std::vector<Tokens> prompts;
+    for (int i = 0; i < 12; ++i) {
+        GenerationRequest request = make_request(prompts.emplace_back(words(9000)), 1);
+        request.boundaries = {700};
+        rig.run(request);
+    }
+    // Each has a boundary, an end and four states of the coarse grid. Whole grids would take 12 * 28.
+    CHECK(rig.backend.resident_buffers(Pool::kState) <= 12 * 6 + 45);
+    for (const Tokens& prompt : prompts) {
+        CHECK(cached(rig, prompt) == 8999);
+        CHECK(cached(rig, splice(prompt, 700, {kVocabulary})) == 700);
+        CHECK(cached(rig, splice(prompt, 8000, {kVocabulary})) > 8000 - 4096);
+    }
+}
+
+TEST_CASE("A state of the grid at which prompts part is kept") {
+    Words words;
+    Rig rig(kQwen800M, plain_options());
+    const Tokens system = words(3 * kGridTokens + 5);
+    for (Token question = 0; question < 2; ++question)
+        cached(rig, system + Tokens{kVocabulary + question} + words(400));
+    for (int i = 0; i < 10; ++i) cached(rig, words(2000));
+    CHECK(cached(rig, system + words(400)) == 3 * kGridTokens);
+}
+
+TEST_CASE("A fresh server's first requests write no fresh memory, even with no pause between them") {
+    Words words;
+    Rig rig(kQwen800M, with_cache(5 * kGiB));
+    rig.step();
+    for (const int length : {40, 40, 40, 512, 512, 512, 777, 777, 777}) cached(rig, words(length));
+    CHECK(rig.backend.fresh_bytes == 0);
+}
+
+TEST_CASE("Short conversations use each other's memory, and the latest still resume") {
+    Words words;
+    Rig rig(kQwen800M, with_cache(5 * kGiB));
+    const auto [streams, prompt, reply] = GENERATE(table<int, int, int>({{16, 4, 64}, {1, 30, 1}, {1, 40, 1}}));
+    CAPTURE(streams, prompt);
+    Tokens last;
+    const auto run = [&](int requests) {
+        for (int i = 0; i < requests; i += streams) {
+            Clients clients;
+            while (std::ssize(clients) < streams) clients.push_back(rig.submit(make_request(words(prompt), reply)));
+            rig.drain();
+            last = clients.back()->text();
+        }
+        return rig.backend.fresh_bytes;
+    };
+    const size_t settled = run(48);
+    CHECK(run(160) < settled + kQwen800M.state);
+    CHECK(cached(rig, last) == std::ssize(last) - 1);
+}
+
+TEST_CASE("An idle server gives back its spare memory, and keeps its conversations") {
+    Words words;
+    const size_t budget = GENERATE(0, 4) * kGiB;
+    Rig rig(kQwen800M, with_cache(budget));
+    const Tokens prompt = words(500);
+    for (int i = 0; i < 16; ++i) rig.submit(make_request(i == 0 ? prompt : words(500), 200));
+    rig.drain();
+    const auto spare = [&] { return rig.backend.resident_bytes() - rig.scheduler.cache().allocator().cached_bytes(); };
+    const Notifier& notifier = rig.inbox->notifier();
+    CHECK_FALSE(rig.step());
+    REQUIRE(notifier.alarm() == rig.backend.now + kIdleTime);
+    CHECK(spare() > 64 * kMiB);
+    rig.backend.now = notifier.alarm();
+    CHECK_FALSE(rig.step());
+    CHECK(spare() <= 64 * kMiB);
+    CHECK(notifier.alarm() == kNever);
+    CHECK(cached(rig, prompt) == (budget > 0 ? 499 : 0));
+}
+
+TEST_CASE("A server that is never asked anything gives back what it had prepared") {
+    Rig rig(kQwen800M, plain_options());
+    rig.step();
+    CHECK(rig.backend.resident_bytes() > 400 * kMiB);
+    rig.backend.now = rig.inbox->notifier().alarm();
+    rig.step();
+    CHECK(rig.backend.resident_bytes() <= 64 * kMiB);
 }
 
 TEST_CASE("A model with no state resumes at any token") {

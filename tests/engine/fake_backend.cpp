@@ -111,6 +111,7 @@ size_t FakeBackend::resident_bytes() const {
 
 FakeBackend::Cells& FakeBackend::write(Pool pool, BufferId id) {
     check(id >= 0 && id < reserved_[static_cast<size_t>(pool)], "an id is out of range");
+    if (!memory_[static_cast<size_t>(pool)].contains(id)) fresh_bytes += traits_.sizes.of(pool);
     return memory_[static_cast<size_t>(pool)][id];
 }
 

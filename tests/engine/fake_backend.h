@@ -95,6 +95,7 @@ public:
     int64_t moved_back = 0;        // those of them that followed a rejected draft
     int64_t rows = 0;
     int64_t state_writes = 0;
+    size_t fresh_bytes = 0;  // written while they were neither resident nor prepared
 
 private:
     using Cells = std::array<uint64_t, kPageTokens>;  // a state uses one, a record two

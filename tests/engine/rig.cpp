@@ -44,6 +44,13 @@ private:
 };
 
 void audit_tree(const PrefixTree& tree, bool recurrent, Tally& tally) {
+    for (const PrefixNode* node : tree.candidates()) {
+        require(tree.candidates()[node->candidate_index] == node, "a node is not where it is listed");
+    }
+    for (const PrefixNode* guess : tree.guesses()) {
+        require(recurrent && (guess->end() < kGridTokens || (guess->state && guess->kind == CheckpointKind::kGrid)),
+                "a boundary or an end is taken for a guess");
+    }
     // Each node is reached once, from the leaf at the end of its first children.
     for (const PrefixNode* leaf : tree.candidates()) {
         require(leaf->children.empty() || leaf->state, "a node that cannot be evicted is listed");

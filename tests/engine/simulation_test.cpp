@@ -174,7 +174,7 @@ private:
         Tokens prompt = random_prompt();
         const int context = rig_->scheduler.limits().context;
         if (std::ssize(prompt) >= context) prompt.resize(context - 1 - below(pick({2, context / 2})));
-        const int max_tokens = one_in(16) ? 1 << 30 : below(pick({2, 9, 61}));
+        const int max_tokens = one_in(10) ? 1 << 30 : below(pick({2, 9, 61}));
         GenerationRequest request = make_request(prompt, max_tokens, pick({kProse, kCopying, kMixed}));
         request.ignore_eos = one_in(2);
         request.score_prompt = request.sampling.logprobs = one_in(8);
@@ -274,11 +274,19 @@ private:
         });
     }
 
+    [[nodiscard]] bool is_behind_drafts(const Client& client) const {
+        return std::ranges::any_of(rig_->scheduler.in_flight(), [&](const Scheduler::StepInFlight& flight) {
+            return std::ranges::any_of(flight.entries, [&](const StepEntry& entry) {
+                return entry.fed_drafts > 0 && entry.sequence().prompt_length == std::ssize(client.request.prompt);
+            });
+        });
+    }
+
     void disturb() {
         if (open_.empty()) return;
         Client& client = *open_[below(open_.size())];
-        if (one_in(is_loading(client) ? 30 : fault_odds_)) client.generation.reset();
-        if (one_in(asleep_ ? 5 : 300)) client.reads = true;
+        if (one_in(is_loading(client) || is_behind_drafts(client) ? 30 : fault_odds_)) client.generation.reset();
+        if (one_in(asleep_ ? 5 : 1000)) client.reads = true;
     }
 
     void let_workers_run() {
@@ -298,7 +306,11 @@ private:
             open_, [](const auto& client) { return client->generation && client->reads && !client->finish; });
 
         Notifier& notifier = rig_->inbox->notifier();
-        if (asleep_ && notifier.alarm() != kNever && one_in(50)) {  // the disk stalls
+        const TierTraffic* traffic = rig_->scheduler.traffic();
+        const bool disk_stalls = asleep_ && traffic != nullptr && traffic->next_deadline() != kNever && one_in(50);
+        const bool nobody_comes = asleep_ && open_.empty() && notifier.alarm() != kNever && steps_ % 20 == 0;
+        count("long sleeps", nobody_comes);
+        if ((disk_stalls || nobody_comes) && notifier.alarm() != kNever) {
             rig_->backend.now = std::max(rig_->backend.now, notifier.alarm());
         }
         if (asleep_ && !notifier.wait({}) && rig_->backend.now < notifier.alarm()) {
@@ -556,6 +568,7 @@ const Coverage kLeastCoverage = {
     {"steps with an overdue load", 10},
     {"waits for a required write", 100},
     {"steps with a wait for memory", 1'000},
+    {"long sleeps", 100},
     {"restarts", 100},
     {"ended by a restart", 100},
 };

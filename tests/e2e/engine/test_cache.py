@@ -57,6 +57,24 @@ def test_a_conversation_resumes_at_its_messages(model, cold):
         assert "France" not in server.log()
 
 
+def test_an_edit_reads_little_again_and_old_grids_make_way(tiny_model):
+    rng = random.Random(11)
+    prompts = [tokens(rng, 1900) for _ in range(6)]
+    with serve(tiny_model, "--cache-ram", 0) as uncached, serve(tiny_model, "--cache-ram", "16M") as server:
+
+        def read_again(prompt, kept):
+            edited = prompt[:kept] + [token for token in tokens(rng, 8) if token != prompt[kept]]
+            answer, cached = complete(server, edited, max_tokens=4)
+            assert answer == complete(uncached, edited, max_tokens=4)[0]
+            return kept - cached
+
+        for prompt, kept in zip(prompts, (200, 500, 800, 1100, 1400, 1700), strict=True):
+            complete(server, prompt, max_tokens=1)
+            assert read_again(prompt, kept) <= max(127, (len(prompt) - kept) // 8)
+        assert complete(server, prompts[0], max_tokens=1)[1] == len(prompts[0]) - 1
+        assert read_again(prompts[0], 1500) > 128
+
+
 LATER_SYSTEM_MESSAGES = {
     "kept": "",
     "refused": "{% if messages[1:] | selectattr('role', 'eq', 'system') | list %}{{ raise_exception('') }}{% endif %}",
