@@ -114,6 +114,7 @@ OpInfo StoreKvOp::describe(const Program& /*program*/) const {
     return {.reads = {keys, values},
             .vectors = {weight_of(key_norm), shape.rope_frequencies},
             .page_bytes = shape.slice_bytes(),
+            .writes_page = true,
             .limits = {head_size_limit(shape)}};
 }
 

@@ -38,6 +38,7 @@ struct OpInfo {
     size_t state_floats = 0;
     size_t record_floats = 0;
     size_t page_bytes = 0;
+    bool writes_page = false;
     std::vector<SizeLimit> limits;
 };
 

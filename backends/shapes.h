@@ -1,7 +1,11 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
+#include <string_view>
 #include <vector>
 
 #include "backends/backend.h"
@@ -17,8 +21,18 @@ enum class RopePairs : uint8_t {
 // How a page holds a key or a value.
 enum class KvType : uint8_t {
     kF16,
-    kQ8,  // signed bytes, with one f32 scale for each head and position
+    kQ8,   // signed bytes, with one f32 scale for each head and position
+    kQ16,  // the same with 16 bits, and only on the CPU: about as exact as f16, and faster to multiply
 };
+
+// As flags and logs spell them.
+inline constexpr std::array<std::string_view, 3> kKvTypeNames{"f16", "q8", "q16"};
+
+inline std::optional<KvType> kv_type_named(std::string_view name) {
+    const auto* found = std::ranges::find(kKvTypeNames, name);
+    return found == kKvTypeNames.end() ? std::nullopt
+                                       : std::optional(static_cast<KvType>(found - kKvTypeNames.begin()));
+}
 
 struct AttentionShape {
     int heads = 0;
@@ -28,9 +42,10 @@ struct AttentionShape {
     RopePairs rope_pairs = RopePairs::kHalves;
     KvType kv_type = KvType::kF16;
 
+    [[nodiscard]] size_t code_bytes() const { return kv_type == KvType::kQ8 ? 1 : 2; }
     // One KV head's keys in a page, or its values.
     [[nodiscard]] size_t plane_bytes() const {
-        return kPageTokens * (kv_type == KvType::kQ8 ? head_size + sizeof(float) : head_size * sizeof(uint16_t));
+        return kPageTokens * (head_size * code_bytes() + (kv_type == KvType::kF16 ? 0 : sizeof(float)));
     }
     // One layer's part of a page.
     [[nodiscard]] size_t slice_bytes() const { return plane_bytes() * 2 * kv_heads; }

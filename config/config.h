@@ -19,7 +19,7 @@ struct Config {
 
     std::string model;
     std::string quantize;
-    std::string kv_type = "f16";
+    std::string kv_type = "auto";
     std::string weights_dir;  // empty: in the user's cache
     std::string backend = "auto";
     std::optional<int> device;

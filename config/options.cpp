@@ -128,7 +128,8 @@ std::vector<Option> declare_options() {
         {"exact",
          {kServe, kBench, kInspect},
          toggle(&Config::exact),
-         "On a GPU, leave the matrix units unused. Answers are the same in any batch either way."},
+         "Leave a GPU's matrix units and a CPU's bf16 dot product unused. Answers are the same in any batch either "
+         "way."},
         {"matmul",
          {kServe, kBench, kInspect},
          choice(&Config::matmul, {"auto", "f16", "int8"}),
@@ -194,8 +195,9 @@ std::vector<Option> declare_options() {
          "The most tokens in one request, prompt and reply together. Default: the most that fits."},
         {"kv-type",
          {kServe, kBench, kInspect},
-         choice(&Config::kv_type, {"f16", "q8"}),
-         "How attention keeps keys and values. q8 takes about half the memory, and is a little less accurate." +
+         choice(&Config::kv_type, {"auto", "f16", "q8"}),
+         "How attention keeps keys and values. auto takes the fastest form of 16 bits. q8 takes about half the memory, "
+         "and is a little less accurate." +
              by_default(preset.kv_type)},
         {"cache-ram",
          {kServe, kInspect},

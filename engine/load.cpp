@@ -9,7 +9,9 @@
 
 #include "backends/cpu/copy_folder.h"
 #include "backends/cpu/cpu_backend.h"
+#include "backends/cpu/extensions.h"
 #include "backends/split/split_backend.h"
+#include "backends/weights/quant_layout.h"
 #include "engine/device_choice.h"
 #include "engine/fit/advice.h"
 #include "engine/fit/table.h"
@@ -33,11 +35,13 @@ public:
     Loader(const ModelFile& file, const LoadOptions& options)
         : file_(file),
           options_(options),
-          program_(record_model(file.config, *file.weights, options.draft_head, options.kv_type)),
+          program_(record(options.kv_type.value_or(KvType::kF16))),
           host_{.memory = available_memory(),
                 .threads = options.threads > 0 ? options.threads : usable_cores(),
                 .exact = options.exact,
                 .addresses = available_addresses()} {
+        if (options.only_avx2) limit_cpu_to_avx2();
+        if (options.exact) cpu::extensions().bf16_dot = false;
         check_sizes(program_);
     }
 
@@ -75,6 +79,10 @@ public:
     }
 
 private:
+    [[nodiscard]] Program record(KvType kv_type) const {
+        return record_model(file_.config, *file_.weights, options_.draft_head, kv_type);
+    }
+
     [[nodiscard]] bool is_forced() const { return options_.backend != "auto" || options_.device; }
 
     // The devices that can run the kernels, and have not been passed over. A backend is listed once, before any of its
@@ -228,7 +236,11 @@ private:
         return *plan;
     }
 
+    // No other plan is made after this one, so the program may change to suit it.
     Plan plan_on_cpu() {
+        if (!options_.kv_type && program_.sizes.page > 0 &&
+            std::ranges::any_of(program_.matrices, is_quantized, &Matrix::type))
+            program_ = record(KvType::kQ16);
         Planner planner(program_, file_.config.context, host_, options_.fit);
         std::optional<Plan> plan = plan_with_advice(planner, options_.alternatives);
         if (!plan) throw std::runtime_error(misfit_.empty() ? explain_misfit(planner, options_.alternatives) : misfit_);
@@ -285,7 +297,6 @@ private:
 }  // namespace
 
 Plan plan_model(const ModelFile& file, const LoadOptions& options) {
-    if (options.only_avx2) limit_cpu_to_avx2();
     return Loader(file, options).plan();
 }
 
@@ -305,7 +316,6 @@ LoadedModel load_model(const ModelFile& file, const LoadOptions& options) {
     if (options.draft_head && !file.config.has_draft_block && !file.mtp_note.empty()) {
         spdlog::warn("Running without an MTP head: {}", file.mtp_note);
     }
-    if (options.only_avx2) limit_cpu_to_avx2();
     return Loader(file, options).load();
 }
 

@@ -21,9 +21,9 @@ struct LoadOptions {
     std::string backend = "cpu";  // or auto, cuda or vulkan
     std::optional<int> device;
     bool exact = false;
-    std::optional<bool> int8;  // as in GpuOptions; empty: as suits the device
-    bool only_avx2 = false;    // leave AVX-512 unused
-    KvType kv_type = KvType::kF16;
+    std::optional<bool> int8;           // as in GpuOptions; empty: as suits the device
+    bool only_avx2 = false;             // leave AVX-512 unused
+    std::optional<KvType> kv_type;      // empty: q16 for quantised weights that are all on the CPU, and otherwise f16
     std::filesystem::path weights_dir;  // for experts that are mapped; empty: in the user's cache
     FitOptions fit;
     Alternatives alternatives;

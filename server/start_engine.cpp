@@ -27,7 +27,7 @@ LoadOptions load_options(const Config& config, const FoundModel& model) {
             .exact = config.exact,
             .int8 = config.matmul == "auto" ? std::nullopt : std::optional(config.matmul == "int8"),
             .only_avx2 = config.cpu_isa == "avx2",
-            .kv_type = config.kv_type == "q8" ? KvType::kQ8 : KvType::kF16,
+            .kv_type = kv_type_named(config.kv_type),
             .weights_dir = config.weights_dir,
             .fit = {config.vram, config.ram, config.context, config.slots, config.cache_ram, config.cache_host,
                     config.cache_dir, config.cache_dir_size},

@@ -86,9 +86,12 @@ foreach(source ${probes})
     target_compile_options(probe_${name} PRIVATE -O0)
 endforeach()
 
-# benchmarks/table.py builds this for itself. The target gives the linter its flags.
+# For benchmarks/table.py.
 if(LINUX AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
-    add_library(ceilings OBJECT EXCLUDE_FROM_ALL ../benchmarks/ceilings.cpp)
-    target_include_directories(ceilings PRIVATE ${PROJECT_SOURCE_DIR})
-    target_compile_options(ceilings PRIVATE -march=haswell)
+    foreach(march haswell native)
+        add_executable(ceilings_${march} EXCLUDE_FROM_ALL ../benchmarks/ceilings.cpp)
+        target_link_libraries(ceilings_${march} PRIVATE reprise_platform)
+        target_compile_options(ceilings_${march} PRIVATE -march=${march})
+        set_target_properties(ceilings_${march} PROPERTIES UNITY_BUILD OFF RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+    endforeach()
 endif()

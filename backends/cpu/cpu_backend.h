@@ -19,7 +19,7 @@ int cpu_max_rows(const Program& program);
 std::string cpu_instruction_set();
 
 // As in the traits of a CPU backend.
-std::string cpu_arithmetic();
+std::string cpu_arithmetic(const Program& program);
 
 // Keeps every backend made from now on to AVX2. Throws on a CPU without it.
 void limit_cpu_to_avx2();

@@ -6,8 +6,15 @@
 namespace reprise::cpu {
 namespace {
 
-ScratchBytes scratch_for(const Program& program, int max_rows) {
-    ScratchBytes bytes = Interpreter::scratch_for(program, max_rows);
+bool is_finite(std::span<const float> values) {
+    return std::ranges::all_of(values, [](float x) { return std::isfinite(x); });
+}
+
+ScratchBytes scratch_for(const Program& program, const Tail& tail, int max_rows) {
+    ScratchBytes bytes;
+    for (const std::vector<Op>* ops : {&program.ops, &tail.every_row, &tail.ops})
+        bytes.cover(Interpreter::scratch_for(program, *ops, max_rows));
+    if (program.draft) bytes.cover(Interpreter::scratch_for(program, program.draft->ops, max_rows));
     if (program.head != kNoMatrix) bytes.cover(sampler_scratch(program.matrices[program.head].rows));
     return bytes;
 }
@@ -20,8 +27,7 @@ public:
 
     void run(const PassPlan& pass) override {
         const Prefaulter::Pause pause = owner_.buffers_.pause_preparing();
-        if (std::exchange(owner_.pass_, &pass) != &pass) owner_.interpreter_.begin_pass();
-        owner_.interpreter_.run(ops_, {&owner_.buffers_, pass.sequences, pass.first_rows, pass.rows, owner_.tokens_});
+        owner_.run(ops_, pass);
     }
 
 private:
@@ -29,9 +35,23 @@ private:
     std::span<const Op> ops_;
 };
 
+class CpuPartition::Trunk final : public Stage {
+public:
+    explicit Trunk(CpuPartition& owner) : owner_(owner) {}
+
+    void run(const PassPlan& pass) override {
+        const Prefaulter::Pause pause = owner_.buffers_.pause_preparing();
+        owner_.run_trunk(pass);
+    }
+
+private:
+    CpuPartition& owner_;
+};
+
 CpuPartition::CpuPartition(Program program, int max_rows, int threads, const WeightsOnDisk& disk, std::byte* values)
     : program_(std::move(program)),
-      workers_(threads, scratch_for(program_, max_rows)),
+      tail_(program_),
+      workers_(threads, scratch_for(program_, tail_, max_rows)),
       weights_(program_.matrices, workers_, disk),
       interpreter_(program_, weights_, workers_, max_rows, values),
       buffers_(program_) {
@@ -40,7 +60,7 @@ CpuPartition::CpuPartition(Program program, int max_rows, int threads, const Wei
 }
 
 size_t CpuPartition::bytes_for(const Program& program, int max_rows, int threads, const WeightsOnDisk& disk) {
-    const ScratchBytes scratch = scratch_for(program, max_rows);
+    const ScratchBytes scratch = scratch_for(program, Tail(program), max_rows);
     const size_t head = program.head == kNoMatrix ? 0 : OutputHead::bytes_for(program.matrices[program.head]);
     return Weights::bytes_for(program.matrices, disk) + Interpreter::value_bytes(program, max_rows) + head +
            scratch.per_thread * threads + scratch.shared;
@@ -48,6 +68,42 @@ size_t CpuPartition::bytes_for(const Program& program, int max_rows, int threads
 
 std::unique_ptr<Stage> CpuPartition::make_stage(std::span<const Op> ops) {
     return std::make_unique<OpRange>(*this, ops);
+}
+
+std::unique_ptr<Stage> CpuPartition::make_trunk_stage() {
+    return std::make_unique<Trunk>(*this);
+}
+
+void CpuPartition::run(std::span<const Op> ops, const PassPlan& pass) {
+    if (std::exchange(pass_, &pass) != &pass) interpreter_.begin_pass();
+    interpreter_.run(ops, {&buffers_, pass.sequences, pass.first_rows, pass.rows, tokens_});
+}
+
+// A row that leaves early is judged by the values that it has then. Its sequence's last row always goes on, and attends
+// to the keys and values that it stored.
+void CpuPartition::run_trunk(const PassPlan& trunk) {
+    const PassPlan used = used_rows(trunk);
+    const auto copy_row = [&](ValueId id, int from, int to) {
+        if (from != to) std::ranges::copy(row_of(id, from), value(id)[to]);
+    };
+    output_.not_finite.assign(trunk.size(), false);
+    if (used.size() == trunk.size()) {
+        run(program_.ops, trunk);
+    } else {
+        run(std::span(program_.ops).first(tail_.first), trunk);
+        run(tail_.every_row, trunk);
+        for (const ValueId id : tail_.inputs) {
+            for (int row = 0; row < trunk.size(); ++row) {
+                if (!is_finite(row_of(id, row))) output_.not_finite[row] = true;
+            }
+            for (int row = 0; row < used.size(); ++row) copy_row(id, used.rows[row].trunk_row, row);
+        }
+        run(tail_.ops, used);
+        for (int row = used.size() - 1; row >= 0; --row) copy_row(program_.hidden, row, used.rows[row].trunk_row);
+    }
+    for (const Row& row : used.rows)
+        output_.not_finite[row.trunk_row] = !is_finite(row_of(program_.hidden, row.trunk_row));
+    pass_ = nullptr;
 }
 
 void CpuPartition::begin(const StepPlan& plan) {
@@ -80,17 +136,10 @@ void CpuPartition::sample(const PassPlan& pass) {
 }
 
 const StepOutput& CpuPartition::finish(const StepPlan& plan) {
-    const auto hidden = [&](int row) {
-        return std::span(value(program_.hidden)[row], program_.width(program_.hidden));
-    };
-    output_.not_finite.clear();
-    for (int row = 0; row < plan.trunk.size(); ++row) {
-        output_.not_finite.push_back(!std::ranges::all_of(hidden(row), [](float x) { return std::isfinite(x); }));
-    }
     output_.hidden.clear();
     for (const auto [first, count] : plan.hidden_rows) {
         for (int row = first; row < first + count; ++row) {
-            std::ranges::copy(hidden(row), std::back_inserter(output_.hidden));
+            std::ranges::copy(row_of(program_.hidden, row), std::back_inserter(output_.hidden));
         }
     }
     return output_;

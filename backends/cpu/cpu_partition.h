@@ -6,6 +6,7 @@
 #include "backends/cpu/interpreter.h"
 #include "backends/cpu/multiplier.h"
 #include "backends/cpu/output_head.h"
+#include "backends/cpu/tail.h"
 #include "backends/runner/stage.h"
 
 namespace reprise::cpu {
@@ -21,6 +22,8 @@ public:
 
     // `ops` are some of program()'s.
     std::unique_ptr<Stage> make_stage(std::span<const Op> ops);
+    // The whole trunk, for the partition that has the output head. Rows that yield nothing leave before its tail.
+    std::unique_ptr<Stage> make_trunk_stage();
 
     void set_multiplier(std::unique_ptr<Multiplier> multiplier) {
         multiplier_ = std::move(multiplier);
@@ -39,8 +42,14 @@ public:
 
 private:
     class OpRange;
+    class Trunk;
+
+    void run(std::span<const Op> ops, const PassPlan& pass);
+    void run_trunk(const PassPlan& trunk);
+    [[nodiscard]] std::span<float> row_of(ValueId id, int row) const { return {value(id)[row], program_.width(id)}; }
 
     Program program_;
+    Tail tail_;
     std::unique_ptr<Multiplier> multiplier_;
     Workers workers_;
     Weights weights_;

@@ -59,13 +59,9 @@ Interpreter::Interpreter(const Program& program, const Weights& weights, Workers
     }
 }
 
-ScratchBytes Interpreter::scratch_for(const Program& program, int max_rows) {
+ScratchBytes Interpreter::scratch_for(const Program& program, std::span<const Op> ops, int max_rows) {
     ScratchBytes bytes = matmul_scratch(max_rows, std::ranges::max(program.value_widths));
-    const auto cover = [&](std::span<const Op> ops) {
-        for (; !ops.empty(); ops = ops.subspan(1)) bytes.cover(std::visit(ScratchOf{program, max_rows, ops}, ops[0]));
-    };
-    cover(program.ops);
-    if (program.draft) cover(program.draft->ops);
+    for (; !ops.empty(); ops = ops.subspan(1)) bytes.cover(std::visit(ScratchOf{program, max_rows, ops}, ops[0]));
     return bytes;
 }
 

@@ -16,7 +16,7 @@ public:
     Interpreter(const Program& program, const Weights& weights, Workers& workers, int max_rows,
                 std::byte* memory = nullptr);
 
-    static ScratchBytes scratch_for(const Program& program, int max_rows);
+    static ScratchBytes scratch_for(const Program& program, std::span<const Op> ops, int max_rows);
     static size_t value_bytes(const Program& program, int max_rows);
 
     // Forgets what it worked out for the rows of the last pass.

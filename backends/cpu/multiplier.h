@@ -8,7 +8,7 @@
 
 namespace reprise::cpu {
 
-// The rows of an input that meet one expert. They begin a tile.
+// The rows of an input that meet one expert.
 struct RowGroup {
     int expert = 0;
     int first_seat = 0;
@@ -22,12 +22,10 @@ struct Seating {
     int seats = 0;
 };
 
-// A matrix, and its input as Activations holds it: the codes or floats, and then the sums and the scales.
+// A matrix, and the records of its input.
 struct BulkProduct {
     const PackedMatrix* matrix = nullptr;
     std::span<const std::byte> input;
-    size_t sums_at = 0;
-    size_t scales_at = 0;
     const float* results = nullptr;  // [panel of an expert][seat][row of the panel]
 };
 

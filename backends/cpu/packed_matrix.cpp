@@ -10,6 +10,13 @@ Lane lane_of(const PackedMatrix& matrix, int row) {
             static_cast<size_t>(row % matrix.panel_rows)};
 }
 
+template <WeightType kType>
+FloatOf<kType>& float_at(const Lane& lane, size_t col) {
+    constexpr size_t kTogether = kType == WeightType::kBF16 ? 2 : 1;
+    const size_t word = col / kTogether * lane.panel_rows + lane.row;
+    return reinterpret_cast<FloatOf<kType>*>(lane.panel)[(word + 1) * kTogether - 1 - col % kTogether];
+}
+
 }  // namespace
 
 PackedMatrix::PackedMatrix(const Matrix& source, int panel_rows)
@@ -33,7 +40,7 @@ void PackedMatrix::pack_rows(int first, std::span<const std::byte> source) const
                     block.read<kType>(bytes);
                     put_block<panel_layout(kType)>(block, lane.from(b * panel_layout(kType).block_bytes()));
                 } else {
-                    lane.put(b * kInfo.block_bytes, read_at<FloatOf<kType>>(bytes));
+                    float_at<kType>(lane, b) = read_at<FloatOf<kType>>(bytes);
                 }
             }
         }
@@ -51,7 +58,7 @@ void PackedMatrix::unpack_row(int row, float* out) const {
                     get_block<panel_layout(kType)>(lane.from(b * panel_layout(kType).block_bytes()));
                 block.decode<layout_of(kType)>(out + b * kInfo.block_values);
             } else {
-                out[b] = hwy::ConvertScalarTo<float>(lane.get<FloatOf<kType>>(b * kInfo.block_bytes));
+                out[b] = hwy::ConvertScalarTo<float>(float_at<kType>(lane, b));
             }
         }
     });

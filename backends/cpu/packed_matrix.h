@@ -17,7 +17,7 @@ using FloatOf = std::conditional_t<kType == WeightType::kF32, float,
                                    std::conditional_t<kType == WeightType::kF16, hwy::float16_t, hwy::bfloat16_t>>;
 
 // A matrix cut into panels of rows that are interleaved without loss. The last panel is padded with zero weights.
-// Float types are interleaved column by column.
+// Float types are interleaved column by column, and BF16 by words of two columns, with the first in the high half.
 struct PackedMatrix {
     WeightType type = WeightType::kF32;
     int rows = 0;

@@ -28,7 +28,7 @@ void clear_positions(std::span<const AttentionShape> layout, int first, std::spa
     };
     for (const AttentionShape& shape : layout) {
         for (int plane = 0; plane < 2 * shape.kv_heads; ++plane) {
-            clear_line(shape.head_size * (shape.kv_type == KvType::kQ8 ? sizeof(int8_t) : sizeof(uint16_t)));
+            clear_line(shape.head_size * shape.code_bytes());
             if (shape.kv_type == KvType::kQ8) clear_line(sizeof(float));
         }
     }

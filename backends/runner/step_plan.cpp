@@ -158,6 +158,19 @@ void plan_step(const Step& step, const StepPlan* running, StepPlan& plan) {
     plan_outputs(plan);
 }
 
+PassPlan used_rows(const PassPlan& trunk) {
+    PassPlan used;
+    for (size_t i = 0; i < trunk.sequences.size(); ++i) {
+        const SequenceStep& step = trunk.sequences[i];
+        const int rows = std::max({step.outputs, step.hidden_rows, 1});
+        const auto end = trunk.rows.begin() + trunk.first_rows[i] + step.rows;
+        used.sequences.push_back({.position = step.position + step.rows - rows, .rows = rows, .pages = step.pages});
+        used.first_rows.push_back(used.size());
+        used.rows.insert(used.rows.end(), end - rows, end);
+    }
+    return used;
+}
+
 StepPlan::Carry carry_of(const SequenceStep& step, int rejected) {
     const int replayed = count(step.replay) - rejected;
     if (replayed > 0) return {Pool::kRecord, step.replay[replayed - 1]};

@@ -89,6 +89,10 @@ struct StepPlan {
 // `running` is the unfinished step before it, or null.
 void plan_step(const Step& step, const StepPlan* running, StepPlan& plan);
 
+// The rows of a trunk's pass that are sampled or returned, and the last of each sequence, as a pass with no samples.
+// It serves only ops without a state.
+PassPlan used_rows(const PassPlan& trunk);
+
 // A sequence's carry, if it is moved back by so many positions.
 StepPlan::Carry carry_of(const SequenceStep& step, int rejected = 0);
 
@@ -100,7 +104,7 @@ struct StepOutput {
     };
 
     std::vector<Sampled> samples;
-    std::vector<bool> not_finite;  // for each row of the trunk, of its hidden vector
+    std::vector<bool> not_finite;  // for each row of the trunk: of its hidden vector, or the last values that it has
     std::vector<float> hidden;     // the plan's `hidden_rows`, one after another
 };
 

@@ -74,8 +74,8 @@ public:
         const Cut& cut = layout_.cut;
         Pipeline pipeline{.trunk = make_stages(), .draft = gpu_->make_draft_stage()};
         BackendTraits traits = gpu_->traits();
-        traits.arithmetic += " with " + cpu_arithmetic() + " host layers " + std::to_string(cut.whole_layers) +
-                             " experts " + std::to_string(cut.expert_layers);
+        traits.arithmetic += " with " + cpu_arithmetic(cpu_->program()) + " host layers " +
+                             std::to_string(cut.whole_layers) + " experts " + std::to_string(cut.expert_layers);
         traits.streaming_seconds = streaming_seconds_;
         traits.queues_steps = false;  // the CPU's stages run within launch()
         pipeline.partitions.push_back(std::move(cpu_));

@@ -10,13 +10,15 @@ gpu::StreamedParams streamed_params(WeightType type) {
     const cpu::TileTraits tiles = cpu::tile_traits(type);
     // Every sum is a multiple of the last bit of a weight times that of an input, so it is not subnormal if those make
     // 2^-126 or more. An input of 2^-60 ends at 2^-83, which leaves 2^-43. Halves, even in eighths, end above that.
-    gpu::StreamedParams params{
-        .panel_rows = cpu::panel_rows(), .tile_rows = tiles.rows, .least_weight = 0x1p-36F, .least_input = 0x1p-60F};
+    gpu::StreamedParams params{.panel_rows = cpu::panel_rows(),
+                               .record_bytes = tiles.input.record_bytes(),
+                               .least_weight = 0x1p-36F,
+                               .least_input = 0x1p-60F};
     if (type == WeightType::kF32) params.least_weight = params.least_input = 0x1p-40F;
     if (!is_quantized(type)) {
-        params.flags = type == WeightType::kBF16 ? gpu::kStreamedBrainFloat : 0;
+        params.flags = (type == WeightType::kBF16 ? gpu::kStreamedBrainFloat : 0) |
+                       (tiles.input.value_bytes == 2 ? gpu::kStreamedBrainInputs : 0);
         params.block = 1;
-        params.group = cpu::kVectorFloats;
         params.block_bytes = info_of(type).block_bytes;
         return params;
     }
@@ -25,7 +27,9 @@ gpu::StreamedParams streamed_params(WeightType type) {
                    (layout.has_nibble_scales() ? gpu::kStreamedNibbleScales : 0) |
                    (layout.hides_scale() ? gpu::kStreamedHidesScale : 0) |
                    (layout.exponent_scale ? gpu::kStreamedExponentScale : 0) |
-                   (tiles.folds_scales ? gpu::kStreamedFoldsScales : 0);
+                   (tiles.sums_integers ? gpu::kStreamedSumsIntegers : 0);
+    params.input_sums_at = tiles.input.sums_at();
+    params.input_scales_at = tiles.input.scales_at();
     params.block = layout.block;
     params.group = layout.group;
     params.bits = layout.bits;

@@ -19,13 +19,11 @@ size_t result_bytes(const cpu::PackedMatrix& matrix, int experts, int seats) {
 
 }  // namespace
 
-double input_value_bytes(WeightType type) {
-    const QuantLayout layout = layout_of(type);
-    return is_quantized(type) ? 1 + 4.0 / layout.group + 4.0 / layout.block : sizeof(float);
+size_t input_row_bytes(const cpu::PackedMatrix& matrix) {
+    return cpu::tile_traits(matrix.type).input.row_bytes(matrix.cols);
 }
 
 void StreamSizes::cover(std::span<const cpu::PackedMatrix> matrices, int experts, int rows, int seats) {
-    constexpr size_t kPadding = 256;  // between an input's arrays
     size_t input_bytes = 0;
     size_t all_results = 0;
     for (const cpu::PackedMatrix& matrix : matrices) {
@@ -35,8 +33,7 @@ void StreamSizes::cover(std::span<const cpu::PackedMatrix> matrices, int experts
         chunk = std::max(chunk, gpu::aligned(gpu::kChunkPanelsAt + wanted + strip_tiles));
         all_results += result_bytes(matrix, experts, seats);
         if (&matrix != matrices.data() && matrix.type == matrices[0].type) continue;
-        const auto values = static_cast<double>(round_up(seats, cpu::tile_traits(matrix.type).rows) * matrix.cols);
-        input_bytes += gpu::aligned(static_cast<size_t>(values * input_value_bytes(matrix.type)) + kPadding);
+        input_bytes += gpu::aligned(seats * input_row_bytes(matrix));
     }
     inputs = std::max(inputs, input_bytes);
     results = std::max(results, all_results);
@@ -94,11 +91,8 @@ void Streamer::send_all(std::span<cpu::BulkProduct> products, const cpu::Seating
             if (inputs_end > inputs_->bytes) throw std::logic_error("a streamed product has too many inputs");
             send_input(product.input, input_at, threads);
         }
-        const gpu::Address input = inputs_->address + input_at;
         send_panels(matrix, seating,
-                    {.inputs = input,
-                     .input_sums = input + product.sums_at,
-                     .input_scales = input + product.scales_at,
+                    {.inputs = inputs_->address + input_at,
                      .results = results_->address + results_at,
                      .cols = matrix.cols,
                      .panel_bytes = static_cast<int>(matrix.panel_bytes),

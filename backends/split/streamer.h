@@ -65,7 +65,7 @@ private:
     std::function<void()> after_next_;
 };
 
-// What a value of input takes at most, as the CPU converts it for a type.
-double input_value_bytes(WeightType type);
+// What a row of input takes, as the CPU converts it for a matrix.
+size_t input_row_bytes(const cpu::PackedMatrix& matrix);
 
 }  // namespace reprise::split

@@ -36,7 +36,7 @@ struct StreamCandidate {
             const auto bytes = static_cast<double>(shape.bytes());
             const bool shares_input = shapes.size() > 1 && shape.type == shapes[0].type;
             const double crossing =
-                (shares_input ? 0 : shape.cols * input_value_bytes(shape.type)) + 4.0 * shape.rows / experts;
+                (shares_input ? 0 : static_cast<double>(input_row_bytes(shape))) + 4.0 * shape.rows / experts;
             seconds += bytes / kLinkRate;
             row_saving += used * (bytes / experts / (kThreadRate * threads) - crossing / kLinkRate);
         }
@@ -88,10 +88,7 @@ std::optional<StreamingPlan> StreamingPlan::make(const Program& on_cpu, const gp
                                      candidate.seconds / static_cast<double>(candidate.ids.size())});
             cover_probe(plan.sizes, on_cpu.matrices[id].type);
         }
-        // Each expert's seats begin a tile.
-        const int padding = candidate.experts * cpu::tile_traits(candidate.shapes[0].type).rows;
-        plan.sizes.cover(candidate.shapes, candidate.experts, plan.step_rows,
-                         plan.step_rows * candidate.used + padding);
+        plan.sizes.cover(candidate.shapes, candidate.experts, plan.step_rows, plan.step_rows * candidate.used);
     }
     const size_t largest = std::max({plan.sizes.chunk, plan.sizes.inputs, plan.sizes.results});
     if (plan.matrices.empty() || largest > std::min(kMostBytes, device.max_allocation)) return {};

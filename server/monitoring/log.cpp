@@ -95,7 +95,7 @@ void log_plan(const Plan& plan) {
                    {"context", plan.context},
                    {"more_context", plan.advice},
                    {"slots", plan.slots},
-                   {"kv_type", plan.kv_type == KvType::kQ8 ? "q8" : "f16"},
+                   {"kv_type", kKvTypeNames.at(static_cast<size_t>(plan.kv_type))},
                    {"cache_ram", plan.cache_ram},
                    {"cache_host", plan.cache_host}};
     for (const auto& [name, use] : {std::pair("gpu", plan.card), std::pair("host", plan.host)}) {

@@ -47,9 +47,14 @@ void check_type(const WeightTypeInfo& info, bool extreme) {
     };
 
     const Buffer all = multiply(0, kRows);
+    const cpu::InputFormat format = cpu::tile_traits(info.type).input;
+    REQUIRE((!is_quantized(info.type) || format.limit >= 120));
     double worst = 0;
     for (int row = 0; row < kRows; ++row) {
-        const std::vector<double> x = as_multiplied(in.rows[row], cols, info.block_values);
+        std::vector<double> x = as_multiplied(in.rows[row], cols, info.block_values, static_cast<float>(format.limit));
+        for (double& value : x) {
+            if (format.value_bytes == 2) value = hwy::F32FromBF16(hwy::BF16FromF32(static_cast<float>(value)));
+        }
         for (int i = 0; i < kOutputs; ++i) {
             double sum = 0;
             double magnitude = 1e-9;

@@ -7,6 +7,7 @@
 #include <map>
 #include <numeric>
 
+#include "backends/cpu/input_format.h"
 #include "tests/backends/support.h"
 
 namespace reprise::test {
@@ -78,6 +79,7 @@ Vector hadamard(const Vector& x) {
 // A key or a value as it comes back from a page.
 Vector as_stored(const Vector& x, KvType type) {
     if (type == KvType::kF16) return to_halves(x);
+    if (type == KvType::kQ16) return x;  // its rounding must be too small to matter
     Vector turned = hadamard(x);
     double scale = 0;
     for (const double value : turned) scale = std::max(scale, std::abs(value) / 127);
@@ -105,12 +107,13 @@ struct Plain {
         const Matrix& matrix = program.matrices[id];
         const std::vector<float> weights = values_of(matrix);
         const int block = input_block == kWeightsBlock ? info_of(matrix.type).block_values : input_block;
+        const bool leaves_room = input_block == kWeightsBlock && cpu::suits_winograd(layout_of(matrix.type));
         Series out(in.size(), Vector(matrix.rows));
         for (size_t t = 0; t < in.size(); ++t) {
-            const Vector x =
-                block > 1 && is_quantized(matrix.type)
-                    ? as_multiplied(std::vector<float>(in[t].begin(), in[t].end()).data(), matrix.cols, block)
-                    : in[t];
+            const Vector x = block > 1 && is_quantized(matrix.type)
+                                 ? as_multiplied(std::vector<float>(in[t].begin(), in[t].end()).data(), matrix.cols,
+                                                 block, leaves_room ? 120 : 127)
+                                 : in[t];
             for (int i = 0; i < matrix.rows; ++i) {
                 out[t][i] = std::inner_product(x.begin(), x.end(), &weights[i * matrix.cols], 0.0);
             }

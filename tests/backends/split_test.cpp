@@ -54,6 +54,7 @@ Program stack(unsigned seed, bool quantized = false) {
 }  // namespace
 
 TEST_CASE("each kind of split agrees with the plain twins, and names itself", "[.gpu]") {
+    const F32Inputs unrounded;
     const Program program = stack(2);
     std::vector<std::vector<double>> expected;
     std::set<std::string> names{make_gpu_backend(program, gpu_device(), kExact)->traits().arithmetic};

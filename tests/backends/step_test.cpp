@@ -63,6 +63,7 @@ std::vector<std::tuple<Layers, unsigned, KvType>> cases(unsigned hybrid_seeds, u
     }
     if (gpu_device()) all.emplace_back(Layers::kStack, 0, KvType::kF16);
     for (unsigned seed = 0; seed < q8_seeds; ++seed) all.emplace_back(Layers::kHybrid, seed, KvType::kQ8);
+    if (q8_seeds > 0 && !gpu_device()) all.emplace_back(Layers::kHybrid, 0, KvType::kQ16);
     return all;
 }
 
@@ -115,6 +116,7 @@ TEST_CASE("sizes that kernels cannot take are refused by name, in the draft head
 }
 
 TEST_CASE("every op agrees with its plain twin", "[device]") {
+    const F32Inputs unrounded;
     const int length = length_to_read();
     for (const auto& [layers, seed, kv_type] : cases(6, 3, 0)) {
         CAPTURE(static_cast<int>(layers), seed);
@@ -131,6 +133,7 @@ TEST_CASE("every op agrees with its plain twin", "[device]") {
 }
 
 TEST_CASE("attention over q8 pages agrees with a twin that rounds as they do", "[device]") {
+    const F32Inputs unrounded;
     const int length = length_to_read();
     Random random(6);
     const auto hybrid = [](unsigned seed) { return RandomProgram(seed, false, Layers::kHybrid, KvType::kQ8).program; };
@@ -156,6 +159,69 @@ TEST_CASE("attention over q8 pages agrees with a twin that rounds as they do", "
     }
 }
 
+#ifndef REPRISE_GPU_CHECK
+TEST_CASE("rounding inputs to bf16 moves every op's results by about that rounding") {
+    if (!cpu::extensions().bf16_dot) SKIP("this CPU does not round them");
+    constexpr int kEnd = 60;
+    for (const Layers layers : kEveryLayers) {
+        CAPTURE(static_cast<int>(layers));
+        Random random(0);
+        const Program program = RandomProgram(0, false, layers).program;
+        Reader reader{0, random_tokens(random)};
+        const auto expected = plain_logprobs(program, std::span(reader.tokens).first(kEnd));
+        reader.read_to(*with_pools(make_cpu_backend(program, 2)), kEnd);
+        // In a few rows the rounding chooses another expert.
+        int close = 0;
+        for (int t = 0; t < kEnd; ++t)
+            close += std::abs(reader.choices[t].logprob - expected[t][reader.tokens[t + 1]]) < 0x1p-6;
+        CHECK(close > kEnd * 3 / 4);
+    }
+}
+
+TEST_CASE("attention over q16 pages is as near to unrounded keys and values as f16 is") {
+    for (const int size : {16, 96, 128, 256}) {
+        CAPTURE(size);
+        const auto program = [&](KvType type) {
+            Random same(size);
+            return bare_attention(same, size, type);
+        };
+        Random random(6);
+        const std::vector<Token> tokens = random_tokens(random);
+        const auto exact = plain_logprobs(program(KvType::kQ16), std::span(tokens).first(200));
+        for_each_instruction_set([&] {
+            const auto error = [&](KvType type) {
+                Reader reader{0, tokens};
+                reader.read_to(*start(program(type), 2), 200);
+                return worst_error(reader, exact);
+            };
+            CHECK(error(KvType::kQ16) < 1.5 * error(KvType::kF16));
+        });
+    }
+}
+
+TEST_CASE("q16's sums hold when every key is the query and every value is at its limit") {
+    for (const int size : {16, 256}) {
+        // The head reads 1 or -1 times the result's first dimension.
+        std::vector<float> head(static_cast<size_t>(kVocab) * size);
+        for (int token = 0; token < kVocab; ++token) head[token * size] = token % 2 == 0 ? 1 : -1;
+        Program program{.matrices = {matrix_of(WeightType::kF32, kVocab, size, std::vector(head.size(), 1.0F)),
+                                     matrix_of(WeightType::kF32, kVocab, size, head)},
+                        .value_widths = {size},
+                        .ops = {EmbedOp{0, 0}},
+                        .head = 1};
+        add_bare_attention(program, {1, 1, size, {1e-4F}, RopePairs::kHalves, KvType::kQ16});
+        Random random(1);
+        const std::vector<Token> tokens = random_tokens(random);
+        const auto expected = plain_logprobs(program, std::span(tokens).first(200));
+        for_each_instruction_set([&] {
+            Reader reader{0, tokens};
+            reader.read_to(*start(program, 2), 200);
+            CHECK(worst_error(reader, expected) < 1e-3);
+        });
+    }
+}
+#endif
+
 TEST_CASE("layers of attention may differ in shape", "[device]") {
     constexpr int kEnd = 70;
     constexpr int kCut = 21;
@@ -179,6 +245,7 @@ TEST_CASE("layers of attention may differ in shape", "[device]") {
 }
 
 TEST_CASE("vectors, RoPE positions and hidden rows agree with the plain twins, in any steps", "[device]") {
+    const F32Inputs unrounded;
     constexpr int kImage = 10;  // where a run of vectors begins, which takes 4 RoPE positions for its 24 rows
     constexpr int kText = 34;
     constexpr int kEnd = 50;
@@ -291,6 +358,7 @@ TEST_CASE("q8 pages take under 55% of the bytes") {
 
 #ifndef REPRISE_GPU_CHECK
 TEST_CASE("quantised experts agree with a twin that rounds its inputs as the CPU does") {
+    const F32Inputs unrounded;
     constexpr size_t kShort = 60;
     for (unsigned seed = 0; seed < 8; ++seed) {
         CAPTURE(seed);
@@ -468,6 +536,7 @@ TEST_CASE("a sequence resumes from a copied page, and from buffers that were dow
         resumptions.emplace_back(layers, KvType::kF16, 20);
         resumptions.emplace_back(layers, KvType::kQ8, 21);  // between two values that the CPU keeps side by side
     }
+    if (!gpu_device()) resumptions.emplace_back(Layers::kHybrid, KvType::kQ16, 21);
     for (const auto& [layers, kv_type, cut] : resumptions) {
         CAPTURE(static_cast<int>(layers), static_cast<int>(kv_type), cut);
         Random random(3);

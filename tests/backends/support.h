@@ -11,8 +11,10 @@
 #include <cstring>
 #include <memory>
 #include <random>
+#include <utility>
 #include <vector>
 
+#include "backends/cpu/extensions.h"
 #include "backends/weights/block_scale.h"
 #include "backends/weights/dequantize.h"
 #include "backends/weights/half.h"
@@ -64,11 +66,11 @@ inline Matrix random_matrix(Random& random, const WeightTypeInfo& info, int rows
 }
 
 // The input as quantised weights meet it: bytes, with a scale for each block.
-inline std::vector<double> as_multiplied(const float* x, int cols, int block) {
+inline std::vector<double> as_multiplied(const float* x, int cols, int block, float limit) {
     std::vector<double> values(x, x + cols);
     for (int start = 0; block > 1 && start < cols; start += block) {
         float scale = 0;
-        for (int i = start; i < start + block; ++i) scale = std::max(scale, std::abs(x[i]) / 127);
+        for (int i = start; i < start + block; ++i) scale = std::max(scale, std::abs(x[i]) / limit);
         for (int i = start; i < start + block; ++i) values[i] = double{scale} * std::nearbyint(x[i] * (1 / scale));
     }
     return values;
@@ -82,17 +84,33 @@ inline std::vector<float> values_of(const Matrix& matrix) {
     return values;
 }
 
+// While this lives, the CPU's BF16 weights meet f32 inputs, as those of the plain twins do.
+struct F32Inputs {
+    bool before = std::exchange(cpu::extensions().bf16_dot, false);
+    ~F32Inputs() { cpu::extensions().bf16_dot = before; }
+};
+
 #ifndef REPRISE_GPU_CHECK
-// Runs `body` with each instruction set that was built and that this machine has.
+// Runs `body` with each instruction set that was built and that this machine has, and AVX-512 also as the other
+// maker's CPUs run it.
 template <class Body>
 void for_each_instruction_set(const Body& body) {
     struct Restore {
-        ~Restore() { hwy::SetSupportedTargetsForTest(0); }
+        cpu::Extensions own = cpu::extensions();
+        ~Restore() {
+            hwy::SetSupportedTargetsForTest(0);
+            cpu::extensions() = own;
+        }
     } restore;
     for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
         INFO(hwy::TargetName(target));
         hwy::SetSupportedTargetsForTest(target);
         body();
+        if (target != HWY_AVX3_DL) continue;
+        INFO("with the other choice of extensions");
+        cpu::extensions() = {.spare_adders = !restore.own.spare_adders};
+        body();
+        cpu::extensions() = restore.own;
     }
 }
 #endif

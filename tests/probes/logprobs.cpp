@@ -1,5 +1,5 @@
 // Reads lines of token ids, and writes as raw floats the log-probabilities of the whole vocabulary after each token of
-// a line's second half but the last. A second argument of q8 sets the KV type. For benchmarks/accuracy.py.
+// a line's second half but the last. A second argument sets the KV type. For benchmarks/accuracy.py.
 #include <algorithm>
 #include <iostream>
 #include <iterator>
@@ -12,8 +12,8 @@ int main(int argc, char** argv) {
     using namespace reprise;
     constexpr int kRows = 32;
     const ModelFile file = open_model_file(argv[1]);
-    const KvType kv_type = argc > 2 && argv[2] == std::string("q8") ? KvType::kQ8 : KvType::kF16;
-    const std::unique_ptr<Backend> backend = load_model(file, {.kv_type = kv_type}).backend;
+    const std::unique_ptr<Backend> backend =
+        load_model(file, {.kv_type = kv_type_named(argc > 2 ? argv[2] : "auto")}).backend;
     std::vector<BufferId> pages(256);
     std::iota(pages.begin(), pages.end(), 0);
     backend->reserve(Pool::kState, 1);

@@ -8,167 +8,174 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 
-#include "backends/cpu/kernels/vector-inl.h"
+#include "backends/cpu/kernels/winograd-inl.h"
 #include "backends/cpu/packed_matrix.h"
 #include "backends/cpu/workers.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace reprise::cpu::HWY_NAMESPACE {
 
-// x86's byte dot product takes unsigned weights. Without it, codes that fill a byte are multiplied as signed.
-inline constexpr bool kHasVnni = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL;
-
-// A tile is this many input rows against one panel: two vectors of sums for each row, as registers allow.
-inline constexpr int kTileRows = kHasVnni || HWY_ARCH_ARM_A64 ? 8 : HWY_NATIVE_FMA ? 4 : 2;
-inline constexpr int kPanelRows = 2 * kLanes;
-
-// Codes of 2 or 3 bits times their group's scale still fit a byte. With those, a whole block is summed as integers.
-constexpr bool folds_scales(const QuantLayout& layout) {
-    return kHasVnni && layout.bits < 4;
-}
-
-// The bits that a code takes as a tile multiplies it.
-constexpr int code_bits(const QuantLayout& layout) {
-    if (!layout.has_levels()) return layout.bits;
-    const auto [lowest, highest] = std::ranges::minmax(std::span(layout.level_values(), 16));
-    return 1 + std::bit_width(static_cast<unsigned>(std::max<int>(-lowest, highest)));
-}
-
-constexpr bool fills_byte(const QuantLayout& layout) {
-    return code_bits(layout) == 8;
-}
-
-// What is added to a code to make it unsigned.
-constexpr int code_offset(const QuantLayout& layout) {
-    if (fills_byte(layout)) return kHasVnni ? 128 : 0;
-    if (folds_scales(layout)) return layout.offset == 0 ? 0 : 127;  // Q3_K's products run from -124 to 128
-    return layout.has_levels() ? 1 << (code_bits(layout) - 1) : layout.offset;
-}
-
-// Weight types with equal formats share one converted input.
-struct ActivationFormat {
-    int block = 0;  // columns with one scale; 0 for floats
-    int group = kVectorFloats;
-    int offset = 0;  // of the codes as the tile multiplies them
-    bool has_min = false;
-    bool paired = false;  // in the order of kPairedColumns
-
-    bool operator==(const ActivationFormat&) const = default;
-};
-
-constexpr ActivationFormat activation_format(WeightType type) {
-    if (!is_quantized(type)) return {};
-    const QuantLayout layout = layout_of(type);
-    return {layout.block, layout.group, code_offset(layout), layout.has_min, layout.has_codebook()};
-}
-
-// Each array is ordered [tile][group or block][row of the tile], so that a tile reads it front to back.
-struct Activations {
-    ActivationFormat format;
-    size_t cols = 0;
-    float* floats = nullptr;
-    int8_t* codes = nullptr;
-    // What the codes' sum adds to a group: times -offset as an integer, or as a float to multiply with the min.
-    int32_t* sums = nullptr;
-    float* scales = nullptr;
-    std::span<const std::byte> bytes;  // of all the arrays
-
-    Activations() = default;
-
-    Activations(ActivationFormat format, int rows, int cols, Scratch& scratch) : format(format), cols(cols) {
-        const size_t count = round_up(rows, kTileRows) * cols;
-        if (format.block == 0) {
-            floats = scratch.take<float>(count);
-            bytes = std::as_bytes(std::span(floats, count));
-            return;
-        }
-        codes = scratch.take<int8_t>(count);
-        sums = scratch.take<int32_t>(count / format.group);
-        scales = scratch.take<float>(count / format.block);
-        bytes = {reinterpret_cast<std::byte*>(codes), reinterpret_cast<std::byte*>(scales + count / format.block)};
+// A term for each quad of a record, from which sums over runs of quads are made.
+class QuadTerms {
+public:
+    template <class Term>
+    HWY_INLINE QuadTerms(const uint8_t* codes, const Term& term) {
+        REPRISE_UNROLL
+        for (int i = 0; i < kQuads; i += kLanes)
+            hn::Store(hn::BitCast(di, term(reinterpret_cast<const int8_t*>(codes) + 4 * i)), di, terms_ + i);
     }
 
-    // Counts values up to a tile's first row at `col`.
-    [[nodiscard]] size_t index(size_t tile, size_t col) const { return (tile * cols + col) * kTileRows; }
-
-    void store_row(int row, const float* x) const {
-        const size_t start = index(row / kTileRows, 0);
-        const size_t lane = row % kTileRows;
-        if (format.block == 0) {
-            for (size_t col = 0; col < cols; col += kVectorFloats) {
-                hwy::CopyBytes<kVectorFloats * sizeof(float)>(x + col,
-                                                              floats + start + col * kTileRows + lane * kVectorFloats);
+    // Writes the sum of every `cols` columns. Its lanes are those of `d`.
+    template <class D>
+    HWY_INLINE void write_sums(D d, int cols, void* out) {
+        int count = kQuads;
+        for (; count * cols > kRecordCols; count /= 2) {
+            for (int i = 0; i < count; i += 2 * kLanes) {
+                const Ints low = hn::Load(di, terms_ + i);
+                const Ints high = hn::Load(di, terms_ + i + kLanes);
+                const auto sum = hn::Add(hn::BitCast(d, hn::ConcatEven(di, high, low)),
+                                         hn::BitCast(d, hn::ConcatOdd(di, high, low)));
+                hn::Store(hn::BitCast(di, sum), di, terms_ + i / 2);
             }
-        } else if (format.block == 32) {
-            quantize_row<32, 32>(start, lane, x);
-        } else if (format.group == 32) {
-            quantize_row<256, 32>(start, lane, x);
-        } else {
-            quantize_row<256, 16>(start, lane, x);
         }
-        if (format.paired) pair_columns(codes + start + lane * format.group, cols, format.group);
-    }
-
-    void copy_row(int from, int to) const {
-        const Activations self = *this;
-        // An array with `kBytes` for each row and each `step` columns.
-        const auto copy = [&]<size_t kBytes>(void* array, size_t step) {
-            const auto at = [&](int row) {
-                return static_cast<std::byte*>(array) +
-                       (self.index(row / kTileRows, 0) / step + row % kTileRows) * kBytes;
-            };
-            const std::byte* source = at(from);
-            std::byte* target = at(to);
-            for (size_t i = 0, end = self.cols / step * kTileRows * kBytes; i < end; i += kTileRows * kBytes)
-                hwy::CopyBytes<kBytes>(source + i, target + i);
-        };
-        if (format.block == 0) return copy.operator()<kVectorFloats * sizeof(float)>(floats, kVectorFloats);
-        format.group == 32 ? copy.operator()<32>(codes, 32) : copy.operator()<16>(codes, 16);
-        copy.operator()<sizeof(int32_t)>(sums, format.group);
-        copy.operator()<sizeof(float)>(scales, format.block);
+        for (int i = 0; i < count; i += kLanes)
+            hn::StoreN(hn::Load(di, terms_ + i), di, static_cast<int32_t*>(out) + i, count - i);
     }
 
 private:
-    static void pair_columns(int8_t* row, size_t cols, size_t group) {
-        const hn::Full128<int8_t> d;
-        const auto order = hn::LoadU(hn::Full128<uint8_t>(), kPairedColumns);
-        for (size_t col = 0; col < cols; col += group, row += group * kTileRows) {
-            for (size_t i = 0; i < group; i += 16)
-                hn::StoreU(hn::BitCast(d, hn::TableLookupBytes(hn::LoadU(d, row + i), order)), d, row + i);
+    static constexpr int kQuads = kRecordCols / 4;
+
+    alignas(kLineBytes) int32_t terms_[kQuads];
+};
+
+class Activations {
+public:
+    Activations() = default;
+
+    // A padded tile reads past the last record, so there are some to spare.
+    Activations(InputFormat format, int rows, int cols, Scratch& scratch)
+        : format_(format),
+          cols_(cols),
+          record_bytes_(format.record_bytes()),
+          stride_(rows * record_bytes_),
+          data_(scratch.take<uint8_t>(bytes() + kMostTileRows * record_bytes_)) {}
+
+    [[nodiscard]] const InputFormat& format() const { return format_; }
+    [[nodiscard]] size_t stride() const { return stride_; }
+    [[nodiscard]] size_t bytes() const { return round_up(cols_, kRecordCols) / kRecordCols * stride_; }
+    [[nodiscard]] uint8_t* record(size_t row, size_t col) const {
+        return data_ + col / kRecordCols * stride_ + row * record_bytes_;
+    }
+
+    void store_row(int row, const float* x) const {
+        for (int col = 0; col < cols_; col += kRecordCols) {
+            const int count = std::min(kRecordCols, cols_ - col);
+            uint8_t* to = record(row, col);
+            if (format_.has_codes()) {
+                format_.block == 32 ? quantize<32>(x + col, count, to) : quantize<256>(x + col, count, to);
+                if (format_.paired) pair_columns(to);
+                add_sums(format_, to);
+            } else if (format_.value_bytes == sizeof(float)) {
+                copy_floats(x + col, reinterpret_cast<float*>(to), count);
+            } else {
+                round_to_bf16(x + col, count, reinterpret_cast<hwy::bfloat16_t*>(to));
+            }
         }
     }
 
-    template <int kBlock, int kGroup>
-    void quantize_row(size_t start, size_t lane, const float* x) const {
-        const hn::Rebind<int8_t, decltype(di)> d8;
-        const Activations to = *this;  // byte stores would otherwise reload every member
-        for (size_t block = 0; block < to.cols; block += kBlock) {
+    void copy_row(int from, int to) const {
+        for (int col = 0; col < cols_; col += kRecordCols)
+            std::memcpy(record(to, col), record(from, col), record_bytes_);
+    }
+
+private:
+    static void round_to_bf16(const float* x, int count, hwy::bfloat16_t* out) {
+        const hn::Rebind<hwy::bfloat16_t, decltype(df)> d16;
+        for (int i = 0; i < count; i += kLanes)
+            hn::StoreU(hn::DemoteTo(d16, hn::Reverse2(df, load_floats(x + i))), d16, out + i);
+    }
+
+    static void pair_columns(uint8_t* codes) {
+        const Bytes order = hn::LoadDup128(du8, kPairedColumns);
+        for (size_t i = 0; i < kRecordCols; i += sizeof(Bytes))
+            hn::StoreU(hn::TableLookupBytes(hn::LoadU(du8, codes + i), order), du8, codes + i);
+    }
+
+    template <int kBlock>
+    void quantize(const float* x, int count, uint8_t* record) const {
+        const hn::Rebind<int8_t, decltype(di16)> d8;
+        const auto limit = static_cast<float>(format_.limit);
+        auto* codes = reinterpret_cast<int8_t*>(record);
+        auto* scales = reinterpret_cast<float*>(record + format_.scales_at());
+        for (int block = 0; block < count; block += kBlock) {
             // Compared as integers, NaN is the largest magnitude, so it reaches the scale and then the output.
-            Ints largest = hn::Zero(di);
+            Ints largest[2] = {hn::Zero(di), hn::Zero(di)};
             REPRISE_UNROLL
-            for (int i = 0; i < kBlock; i += kLanes) {
-                largest = hn::Max(largest, hn::BitCast(di, hn::Abs(load_floats(x + block + i))));
-            }
-            const float scale = std::bit_cast<float>(hn::ReduceMax(di, largest)) / 127;
+            for (int i = 0; i < kBlock / kLanes; ++i)
+                largest[i % 2] = hn::Max(largest[i % 2], hn::BitCast(di, hn::Abs(load_floats(x + block + i * kLanes))));
+            scales[block / kBlock] = std::bit_cast<float>(hn::ReduceMax(di, hn::Max(largest[0], largest[1]))) / limit;
+        }
+        for (int block = 0; block < count; block += kBlock) {
+            const float scale = scales[block / kBlock];
             const Floats inverse = hn::Set(df, scale > 0 ? 1 / scale : 0);
-            to.scales[(start + block * kTileRows) / kBlock + lane] = scale;
-            for (size_t col = block; col < block + kBlock; col += kGroup) {
-                const size_t spot = (start + col * kTileRows) / kGroup + lane;
-                Ints total = hn::Zero(di);
-                REPRISE_UNROLL
-                for (int i = 0; i < kGroup; i += kLanes) {
-                    const Ints code = hn::NearestInt(hn::Mul(load_floats(x + col + i), inverse));
-                    hn::StoreU(hn::DemoteTo(d8, code), d8, to.codes + spot * kGroup + i);
-                    total = hn::Add(total, code);
-                }
-                const int32_t sum = hn::ReduceSum(di, total);
-                to.sums[spot] = to.format.has_min
-                                    ? std::bit_cast<int32_t>(static_cast<float>(sum) * (kBlock == kGroup ? scale : 1))
-                                    : static_cast<int32_t>(int64_t{-to.format.offset} * sum);  // NaN's codes overflow
+            const auto rounded = [&](int i) REPRISE_INLINE_LAMBDA {
+                return hn::NearestInt(hn::Mul(load_floats(x + i), inverse));
+            };
+            REPRISE_UNROLL
+            for (int i = block; i < block + kBlock; i += 2 * kLanes)
+                hn::StoreU(hn::DemoteTo(d8, hn::OrderedDemote2To(di16, rounded(i), rounded(i + kLanes))), d8,
+                           codes + i);
+        }
+    }
+
+    // Works out all that follows from a record's codes. In the last of a row, what lies past its columns is never read.
+    static void add_sums(const InputFormat format, uint8_t* record) {
+        const auto pair_sums = [](const int8_t* codes) HWY_ATTR {
+            return hn::SatWidenMulPairwiseAdd(di16, hn::Set(du8, 1), hn::LoadU(di8, codes));
+        };
+        const auto times = [&](const int8_t* codes, int factor) HWY_ATTR {
+            return hn::WidenMulPairwiseAdd(di, pair_sums(codes), hn::Set(di16, static_cast<int16_t>(factor)));
+        };
+        if (format.short_starts) {
+            QuadTerms(record, [&](const int8_t* codes) HWY_ATTR {
+                return hn::Mul(pair_sums(codes), hn::Set(di16, static_cast<int16_t>(-format.offset)));
+            }).write_sums(di16, format.start_cols, record + format.starts_at());
+        } else if (format.offset != 0) {
+            QuadTerms(record, [&](const int8_t* codes) HWY_ATTR {
+                return times(codes, -format.offset);
+            }).write_sums(di, format.start_cols, record + format.starts_at());
+        }
+        if (kHasVnni && format.winograd_starts) {
+            const auto leads = hn::Eq(hn::And(hn::Iota(di, 0), hn::Set(di, 3)), hn::Set(di, kWinogradQuad));
+            QuadTerms(record, [&](const int8_t* codes) HWY_ATTR {
+                const Ints own =
+                    winograd_term(hn::BitCast(di, hn::LoadU(di8, codes + 4)), hn::BitCast(di, hn::LoadU(di8, codes)));
+                return hn::Sub(times(codes, -format.offset), hn::IfThenElseZero(leads, own));
+            }).write_sums(di, format.group, record + format.winograd_starts_at());
+        }
+        if (!format.has_sums) return;
+        int32_t sums[kRecordCols / 16];
+        QuadTerms(record, [&](const int8_t* codes) HWY_ATTR {
+            return times(codes, 1);
+        }).write_sums(di, format.group, sums);
+        const auto* scales = reinterpret_cast<const float*>(record + format.scales_at());
+        uint8_t* out = record + format.sums_at();
+        for (int i = 0; i < kRecordCols / format.group; ++i) {
+            if (format.block == format.group) {
+                reinterpret_cast<float*>(out)[i] = static_cast<float>(sums[i]) * scales[i];
+            } else {
+                reinterpret_cast<int16_t*>(out)[i] = static_cast<int16_t>(sums[i]);
             }
         }
     }
+
+    InputFormat format_;
+    int cols_ = 0;
+    size_t record_bytes_ = 0;
+    size_t stride_ = 0;
+    uint8_t* data_ = nullptr;
 };
 
 }  // namespace reprise::cpu::HWY_NAMESPACE

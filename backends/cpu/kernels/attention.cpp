@@ -8,8 +8,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/kernels/attention.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/kernels/pages_f16-inl.h"
-#include "backends/cpu/kernels/pages_q8-inl.h"
+#include "backends/cpu/kernels/pages_coded-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace reprise::cpu::HWY_NAMESPACE {
@@ -17,7 +16,7 @@ namespace {
 
 constexpr int kSpanTokens = 8 * kPageTokens;
 // The queries of a bundle share each page while it is in the cache.
-constexpr int kBundleQueries = 4 * kTileQueries;
+constexpr int kBundleQueries = 8 * kTileQueries;
 // Room for the sums of spans that are computed apart, in queries.
 constexpr int kSharedSums = 8192;
 constexpr float kNoScore = -1e30F;
@@ -102,7 +101,7 @@ public:
           bundle_(bundle),
           size_(context.shape.head_size),
           group_(context.shape.heads / context.shape.kv_heads),
-          q8_(context.shape.kv_type == KvType::kQ8),
+          type_(context.shape.kv_type),
           queries_{scratch.take<float>(kBundleQueries * Sums::stride_for(size_)), Sums::stride_for(size_)},
           scores_{scratch.take<float>(size_t{kBundleQueries} * kPageTokens), kPageTokens},
           partners_(scratch.take<float>(size_)),
@@ -113,9 +112,8 @@ public:
         for (int q = 0; q < bundle_.queries; ++q) {
             prepare_head(input(q), op_.query_norm, row(q), context_, partners_, queries_[q]);
             scale_floats(queries_[q], size_, 1 / std::sqrt(static_cast<float>(size_)));
-            if (!q8_) continue;
-            hadamard(queries_[q], size_);
-            short_queries_.set(q, queries_[q], size_);
+            if (type_ == KvType::kQ8) hadamard(queries_[q], size_);
+            if (type_ != KvType::kF16) short_queries_.set_query(q, queries_[q], size_);
         }
     }
 
@@ -127,11 +125,14 @@ public:
             const size_t plane_bytes = context_.shape.plane_bytes();
             const Plane values{keys.data + plane_bytes, keys.upcoming + plane_bytes};
             const int tokens = std::min(kPageTokens, end - start);
-            alignas(kLineBytes) float carry[2 * kVectorFloats]{};
-            if (q8_) {
-                score_q8(bundle_.queries, short_queries_, keys, size_, scores_);
+            alignas(kLineBytes) float carry[round_up(kBundleQueries, kVectorFloats)]{};
+            if (type_ != KvType::kF16) {
+                const bool q8 = type_ == KvType::kQ8;
+                (q8 ? score_coded<int8_t> : score_coded<int16_t>)(bundle_.queries, short_queries_, keys, size_,
+                                                                  scores_);
                 weigh_scores(start, sums, carry);
-                mix_q8(bundle_.queries, scores_, short_weights_, values, size_, tokens, carry, sums.rows);
+                (q8 ? mix_coded<int8_t> : mix_coded<int16_t>)(bundle_.queries, scores_, short_weights_, values, size_,
+                                                              tokens, carry, sums.rows);
             } else {
                 multiply(bundle_.queries, queries_, halves_of(keys, size_, kPageTokens), nullptr, scores_);
                 weigh_scores(start, sums, carry);
@@ -142,7 +143,7 @@ public:
 
     void write(const Sums& sums, Rows out) const {
         for (int q = 0; q < bundle_.queries; ++q) {
-            if (q8_) hadamard(sums.rows[q], size_);
+            if (type_ == KvType::kQ8) hadamard(sums.rows[q], size_);
             const Floats inverse = hn::Set(df, sums.weight(q) == 0 ? 0 : 1 / sums.weight(q));
             const float* gate = input(q) + size_;
             float* to = out[row(q)] + head(q) * size_;
@@ -202,7 +203,7 @@ private:
     const Bundle& bundle_;
     int size_;
     int group_;
-    bool q8_;
+    KvType type_;
     Rows queries_;
     Rows scores_;
     float* partners_;
@@ -236,7 +237,9 @@ void target_store_kv(const StoreKvOp& op, Rows keys, Rows values, const Attentio
     const AttentionShape& shape = context.shape;
     const Batch& batch = context.batch;
     const int size = shape.head_size;
-    const auto store = shape.kv_type == KvType::kQ8 ? store_q8 : store_f16;
+    const auto store = shape.kv_type == KvType::kQ8    ? store_coded<int8_t>
+                       : shape.kv_type == KvType::kQ16 ? store_coded<int16_t>
+                                                       : store_f16;
     const int runs = (batch.size() + kTaskRows - 1) / kTaskRows;
     context.workers.for_each(shape.kv_heads * runs, [&](int task, int thread) HWY_ATTR {
         Scratch scratch = context.workers.scratch(thread);
@@ -332,21 +335,31 @@ void copy_positions(const AttentionShape& shape, const std::byte* page, int toke
         at += kPageTokens * token_bytes;
     };
     const size_t size = shape.head_size;
-    const auto copy_pairs_of_tokens = [&] {
-        const size_t whole = tokens / 2 * size * 2;
-        std::fill_n(std::copy_n(page + at, whole, &out[at]), kPageTokens * size - whole, std::byte{});
-        for (size_t i = at + whole; tokens % 2 == 1 && i < at + whole + 2 * size; i += 2) out[i] = page[i];
-        at += kPageTokens * size;
+    const size_t bytes = shape.code_bytes();
+    const auto copy_strips = [&](bool keys) {
+        constexpr size_t kCols = CodedPlane::kStripCols;
+        const CodedPlane plane = keys ? CodedPlane::of_keys(shape.head_size) : CodedPlane::of_values(shape.head_size);
+        const auto copy = [&](size_t term, size_t col, size_t codes) {
+            const size_t from = at + plane.index(term, col) * bytes;
+            std::copy_n(page + from, codes * bytes, &out[from]);
+        };
+        std::fill_n(&out[at], kPageTokens * size * bytes, std::byte{});
+        const size_t terms = keys ? size : tokens;
+        const size_t cols = keys ? tokens : size;
+        for (size_t col = 0; col < cols; col += kCols) {
+            for (size_t term = 0; term + 1 < terms; term += 2) copy(term, col, 2 * std::min(kCols, cols - col));
+        }
+        for (size_t col = 0; terms % 2 == 1 && col < cols; ++col) copy(terms - 1, col, 1);
+        at += kPageTokens * size * bytes;
+        copy_line(sizeof(float));
     };
     while (at < out.size()) {
-        if (shape.kv_type == KvType::kQ8) {
-            for (size_t i = 0; i < size / 2; ++i) copy_line(2);
-            copy_line(sizeof(float));
-            copy_pairs_of_tokens();
-            copy_line(sizeof(float));
+        if (shape.kv_type == KvType::kF16) {
+            for (size_t i = 0; i < size; ++i) copy_line(bytes);
+            copy_line(size * bytes);
         } else {
-            for (size_t i = 0; i < size; ++i) copy_line(sizeof(hwy::float16_t));
-            copy_line(size * sizeof(hwy::float16_t));
+            copy_strips(true);
+            copy_strips(false);
         }
     }
 }

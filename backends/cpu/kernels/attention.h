@@ -4,7 +4,7 @@
 #include "backends/cpu/kernels/rope.h"
 
 // A layer's slice of a page holds, for each KV head, a plane of keys and then one of values. See pages_f16-inl.h and
-// pages_q8-inl.h.
+// coded_plane.h.
 namespace reprise::cpu {
 
 struct AttentionContext {

@@ -7,14 +7,13 @@
 #endif
 
 #include <array>
+#include <bit>
 
-#include "backends/cpu/kernels/activations-inl.h"
+#include "backends/cpu/kernels/tile_shapes-inl.h"
+#include "backends/cpu/panel_layout.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace reprise::cpu::HWY_NAMESPACE {
-
-inline constexpr hn::ScalableTag<uint8_t> du8;
-using Bytes = hn::VFromD<decltype(du8)>;
 
 // An entry with its even columns in the low byte, and neighbouring quads in neighbouring nibbles.
 constexpr uint32_t arranged(uint32_t entry, int columns) {
@@ -25,13 +24,13 @@ constexpr uint32_t arranged(uint32_t entry, int columns) {
     return result;
 }
 
-// The bits from kShift up of each arranged entry.
+// Each arranged entry, shifted left by kShift, or right if that is negative.
 template <Codebook kCodebook, class T, int kShift>
 alignas(64) inline constexpr auto kEntries = [] {
     std::array<T, entries_of(kCodebook).size()> table{};
     for (size_t i = 0; i < table.size(); ++i) {
-        table[i] = static_cast<T>(
-            arranged(entries_of(kCodebook)[i], QuantLayout{.codebook = kCodebook}.entry_columns()) >> kShift);
+        const uint32_t entry = arranged(entries_of(kCodebook)[i], QuantLayout{.codebook = kCodebook}.entry_columns());
+        table[i] = static_cast<T>(std::rotl(entry, kShift));
     }
     return table;
 }();
@@ -86,7 +85,7 @@ public:
         for (int i = 0; i < kPlanes; ++i)
             upper[i + 1] = hn::TestBit(hn::BitCast(du8, word(kLayout.plane_at(i, index_word), half)), bit);
         const Bytes low = permute<8 + kPlanes>(kEntries<kLayout.codebook, uint8_t, 0>.data(), indices, upper);
-        const Bytes high = permute<8 + kPlanes>(kEntries<kLayout.codebook, uint8_t, 8>.data(), indices, upper);
+        const Bytes high = permute<8 + kPlanes>(kEntries<kLayout.codebook, uint8_t, -8>.data(), indices, upper);
         return {hn::InterleaveEven(du8, low, high), hn::InterleaveOdd(du8, low, high)};
     }
 };
@@ -113,12 +112,19 @@ public:
             hn::Store(hn::InterleaveEven(du8, low, hn::BitCast(du8, high)), du8, to);
             hn::Store(hn::InterleaveOdd(du8, low, hn::BitCast(du8, high)), du8, to + sizeof(Bytes));
         }
-        const uint16_t* table = kEntries<kLayout.codebook, uint16_t, 0>.data();
+        // Loads bound this loop, so one fetches four indices, and a second table spares the shifts.
+        const uint32_t* lower = kEntries<kLayout.codebook, uint32_t, 0>.data();
+        const uint32_t* upper = kEntries<kLayout.codebook, uint32_t, 16>.data();
         REPRISE_UNROLL
-        for (int i = 0; i < 2 * kWords * kWordPairs; ++i) {
-            uint32_t pair = table[pairs_[i] & 0xFFFF] | uint32_t{table[pairs_[i] >> 16]} << 16;
-            asm("" : "+r"(pair));  // or compilers vectorise this
-            pairs_[i] = pair;
+        for (int i = 0; i < 2 * kWords * kWordPairs; i += 2) {
+            uint64_t indices = 0;
+            hwy::CopyBytes<sizeof indices>(pairs_ + i, &indices);
+            REPRISE_UNROLL
+            for (int j = 0; j < 2; ++j, indices >>= 32) {
+                uint32_t pair = lower[indices & 0xFFFF] | upper[static_cast<uint32_t>(indices) >> 16];
+                asm("" : "+r"(pair));  // or compilers vectorise this
+                pairs_[i + j] = pair;
+            }
         }
     }
 

@@ -1,11 +1,12 @@
 #include "backends/cpu/kernels/delta_rule.h"
 
 #include <algorithm>
-#include <cstring>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/kernels/delta_rule.cpp"
 #include <hwy/foreach_target.h>
+// Only after that one.
+#include <hwy/contrib/math/math-inl.h>
 
 #include "backends/cpu/kernels/matrix_scan-inl.h"
 
@@ -14,9 +15,18 @@ namespace reprise::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr float kUnitEpsilon = 1e-6F;
+// How many steps ahead inputs are prefetched. A shorter run prefetches those of the next group instead.
+constexpr int kAhead = 6;
+
+// ln(1 + e^x), which keeps NaN.
+HWY_INLINE Floats softplus(Floats x) {
+    return hn::Add(hn::IfThenZeroElse(hn::Lt(x, hn::Zero(df)), x), hn::Log1p(df, exponential(hn::Neg(hn::Abs(x)))));
+}
 
 // S = decay * S + key * (strength * (value - decay * recalled))^T
 struct DeltaUpdate {
+    static constexpr int kMostVectors = 4;
+
     Rows keys;
     float decays[kWindow];
     float strengths[kWindow];
@@ -76,12 +86,12 @@ public:
     }
 
 private:
-    [[nodiscard]] int value_head(int member) const {
-        return shape_.head_order == HeadOrder::kGrouped ? key_head_ * members_ + member
-                                                        : member * shape_.key_heads + key_head_;
+    [[nodiscard]] int value_head(int key_head, int member) const {
+        return shape_.head_order == HeadOrder::kGrouped ? key_head * members_ + member
+                                                        : member * shape_.key_heads + key_head;
     }
-    [[nodiscard]] int query_channel() const { return key_head_ * shape_.key_size; }
-    [[nodiscard]] int key_channel() const { return (shape_.key_heads + key_head_) * shape_.key_size; }
+    [[nodiscard]] int query_channel(int key_head) const { return key_head * shape_.key_size; }
+    [[nodiscard]] int key_channel(int key_head) const { return (shape_.key_heads + key_head) * shape_.key_size; }
     [[nodiscard]] int value_channel(int head) const {
         return 2 * shape_.key_heads * shape_.key_size + head * shape_.value_size;
     }
@@ -97,8 +107,8 @@ private:
         count_ = window.count;
         for (int t = 0; t < count_ + history_; ++t) inputs_[t] = qkv(first_ + t - history_);
         const int first_new = window.first_new;
-        convolve(query_channel(), first_new, queries_);
-        convolve(key_channel(), 0, keys_);
+        convolve(query_channel(key_head_), first_new, queries_);
+        convolve(key_channel(key_head_), 0, keys_);
         const auto to_length = [size = shape_.key_size](float* x, float length) HWY_ATTR {
             scale_floats(x, size, length / std::sqrt(sum_of_squares(x, size) + kUnitEpsilon));
         };
@@ -107,9 +117,11 @@ private:
             to_length(queries_[t], 1 / std::sqrt(static_cast<float>(shape_.key_size)));
 
         for (int member = first_member; member < end_member; ++member) {
-            const int head = value_head(member);
+            const int head = value_head(key_head_, member);
             convolve(value_channel(head), 0, values_);
             read_gates(head);
+            if (member + 1 == end_member && run_.steps() <= kAhead && key_head_ + 1 < shape_.key_heads)
+                prefetch_group(key_head_ + 1);
             scan_matrix(run_, window,
                         {matrix_offset(head), matrices_ + member * matrix_floats_, keys_, queries_, values_}, update_);
             for (int t = first_new; t < count_; ++t) write_output(head, t);
@@ -117,7 +129,6 @@ private:
     }
 
     void convolve(int channel, int first, const Rows out) const {
-        constexpr int kAhead = 6;
         const int size = static_cast<int>(out.stride);
         const int taps = shape_.conv_taps;
         const size_t channels = channels_;
@@ -140,15 +151,21 @@ private:
     }
 
     void read_gates(int head) {
-        for (int t = 0; t < count_; ++t) {
+        float* decays = update_.decays;
+        float* strengths = update_.strengths;
+        const int padded = round_up(count_, kLanes);
+        for (int t = 0; t < padded; ++t) {
             const int step = first_ + t;
-            const float x = run_.input(step, job_.decay, channels_)[head] + weights_.decay_bias[head];
-            const float softplus = x > 20 ? x : std::log1p(std::exp(x));
-            update_.decays[t] = std::exp(weights_.decay_rate[head] * softplus);
-            update_.strengths[t] =
-                1 / (1 + std::exp(-run_.input(step, job_.strength, channels_ + shape_.value_heads)[head]));
-            if (step >= run_.replayed())
-                prefetch_bytes(job_.gate[run_.row(step)] + head * shape_.value_size, shape_.value_size * 4);
+            decays[t] = t < count_ ? run_.input(step, job_.decay, channels_)[head] : 0;
+            strengths[t] = t < count_ ? run_.input(step, job_.strength, channels_ + shape_.value_heads)[head] : 0;
+            if (t >= count_ || step < run_.replayed()) continue;
+            for (const Rows rows : {job_.gate, job_.out})
+                prefetch_floats(rows[run_.row(step)] + head * shape_.value_size, shape_.value_size);
+        }
+        for (int t = 0; t < padded; t += kLanes) {
+            const Floats x = hn::Add(load_floats(decays + t), hn::Set(df, weights_.decay_bias[head]));
+            hn::StoreU(exponential(hn::Mul(hn::Set(df, weights_.decay_rate[head]), softplus(x))), df, decays + t);
+            hn::StoreU(sigmoid(load_floats(strengths + t)), df, strengths + t);
         }
     }
 
@@ -163,13 +180,26 @@ private:
         }
     }
 
-    void copy_channels(const float* from, float* to) const {
-        const auto copy = [&](int channel, int count) {
-            std::memmove(to + channel, from + channel, count * sizeof(float));
+    // Calls `use` with the first channel and the size of each of a group's parts of a row.
+    void for_each_part(int key_head, const auto& use) const {
+        use(query_channel(key_head), shape_.key_size);
+        use(key_channel(key_head), shape_.key_size);
+        for (int member = 0; member < members_; ++member)
+            use(value_channel(value_head(key_head, member)), shape_.value_size);
+    }
+
+    // A thread most likely takes that group next, and its history and records lie scattered in memory.
+    void prefetch_group(int key_head) const {
+        const auto fetch = [&](const float* row) HWY_ATTR {
+            for_each_part(key_head, [&](int channel, int size) HWY_ATTR { prefetch_floats(row + channel, size); });
         };
-        copy(query_channel(), shape_.key_size);
-        copy(key_channel(), shape_.key_size);
-        for (int member = 0; member < members_; ++member) copy(value_channel(value_head(member)), shape_.value_size);
+        for (int t = 0; t < count_ + history_; ++t) fetch(inputs_[t]);
+        for (int step = run_.first_logged(); step < run_.steps(); ++step) fetch(run_.log(step));
+    }
+
+    void copy_channels(const float* from, float* to) const {
+        for_each_part(key_head_,
+                      [&](int channel, int size) HWY_ATTR { copy_floats(from + channel, to + channel, size); });
     }
 
     void log_inputs() const {

@@ -23,7 +23,7 @@ struct Choice {
     int seat;
 };
 
-// A row's place among those of one expert. Each expert's seats begin a tile.
+// A row's place among those of one expert.
 struct Seat {
     int row;
     float share;
@@ -83,7 +83,7 @@ private:
         for (int expert = 0; expert < job_.count; ++expert) {
             const int rows = std::exchange(next_seat[expert], seat_count_);
             if (rows > 0) groups[active++] = {expert, seat_count_, rows};
-            seat_count_ += static_cast<int>(round_up(rows, kTileRows));
+            seat_count_ += rows;
         }
         groups_ = {groups, active};
         seats_ = shared_.take<Seat>(seat_count_);
@@ -120,8 +120,8 @@ private:
             const int panel = task % panels;
             const Rows out{inner[group.first_seat] + panel * kPanelRows, inner.stride};
             multiply_panel(
-                up, gate, {group.expert * panels + panel, group.first_seat / kTileRows, group.rows},
-                workers_.scratch(thread), [out](int row) { return out[row]; },
+                up, gate, {group.expert * panels + panel, group.first_seat, group.rows}, workers_.scratch(thread),
+                [out](int row) { return out[row]; },
                 [](int /*row*/, Floats value, float* to) HWY_ATTR { hn::Store(value, df, to); });
         });
     }
@@ -149,7 +149,7 @@ private:
                 for (int panel = panels * task / tasks; panel < panels * (task + 1) / tasks; ++panel) {
                     const Rows out{job_.out.data + panel * kPanelRows, job_.out.stride};
                     multiply_panel(
-                        down, {}, {group.expert * panels + panel, group.first_seat / kTileRows, group.rows},
+                        down, {}, {group.expert * panels + panel, group.first_seat, group.rows},
                         workers_.scratch(thread), [=](int row) { return out[seats[row].row]; },
                         [=](int row, Floats value, float* to) HWY_ATTR {
                             hn::Store(hn::MulAdd(value, hn::Set(df, seats[row].share), hn::Load(df, to)), df, to);
@@ -186,11 +186,12 @@ HWY_EXPORT(target_experts);
 
 ScratchBytes experts_scratch(const ExpertsOp& op, const Program& program, int max_rows) {
     constexpr size_t kListBytes = 64;
-    constexpr size_t kMostTileRows = 8;
-    const size_t seats = static_cast<size_t>(max_rows) * op.used + kMostTileRows * program.value_widths[op.scores];
+    // Each of the inputs has records to spare, and an expert has an entry in two lists.
+    const size_t seats =
+        static_cast<size_t>(max_rows) * op.used + HWY_NAMESPACE::kMostTileRows + program.value_widths[op.scores] / 4;
     const auto converted = [&](MatrixId id) {
         const Matrix& matrix = program.matrices[id];
-        return matrix.cols * (is_quantized(matrix.type) ? 3 : 8) / 2;
+        return tile_traits(matrix.type).input.row_bytes(matrix.cols);
     };
     const size_t inner = Rows::stride_for(program.matrices[op.down].cols) * sizeof(float);
     return {matmul_scratch(max_rows, program.value_widths[op.in]).per_thread,

@@ -52,7 +52,7 @@ int target_panel_rows() {
 }
 
 TileTraits target_tile_traits(WeightType type) {
-    return {kTileRows, folds_scales(layout_of(type))};
+    return {tile_kernels(type).format, sums_integers(layout_of(type))};
 }
 
 void target_matmul(std::span<const Matmul> jobs, Workers& workers) {
@@ -116,11 +116,13 @@ TileTraits tile_traits(WeightType type) {
 
 ScratchBytes matmul_scratch(int max_rows, int cols) {
     constexpr size_t kTaskBytes = 4096;
-    const size_t rows = round_up(max_rows, kVectorFloats);
-    const size_t panel_floats = (HWY_NAMESPACE::kPieceCols / 2 + 2 * rows) * 2 * kVectorFloats;
-    // One input as floats, and the others at under two bytes a value.
-    return {std::max<size_t>(panel_floats, cols) * sizeof(float),
-            kTaskBytes + rows * cols * (4 + 2 * 2 * kMaxProducts)};
+    const size_t rows = max_rows + HWY_NAMESPACE::kMostTileRows;
+    const size_t panel_bytes =
+        HWY_NAMESPACE::kMostPieceCols * HWY_NAMESPACE::kMostStagedBytes + 2 * rows * sizeof(float);
+    // One input as floats, one as bf16, and the others as codes.
+    const size_t record_bytes = 6 * kRecordCols + 2 * kMaxProducts * kMostCodeRecordBytes;
+    return {std::max(panel_bytes * 2 * kVectorFloats, cols * sizeof(float)),
+            kTaskBytes + rows * (round_up(cols, kRecordCols) / kRecordCols) * record_bytes};
 }
 
 void matmul(std::span<const Matmul> jobs, Workers& workers) {

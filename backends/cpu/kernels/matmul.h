@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "backends/cpu/input_format.h"
 #include "backends/cpu/packed_matrix.h"
 #include "backends/cpu/workers.h"
 #include "backends/ops.h"
@@ -36,8 +37,8 @@ int panel_rows();
 
 // What another device must know to follow this CPU's tiles for a type.
 struct TileTraits {
-    int rows = 0;               // of input
-    bool folds_scales = false;  // a block's groups are summed as integers, and its mins come last
+    InputFormat input;
+    bool sums_integers = false;  // a block's groups are summed as integers, and otherwise as floats
 };
 
 TileTraits tile_traits(WeightType type);

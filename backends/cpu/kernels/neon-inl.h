@@ -1,4 +1,4 @@
-// Arm's inner loops. They load four quads or floats of an input row at once, and multiply by one lane at a time.
+// Arm's dot products. They load four quads of an input row at once, and multiply by one lane at a time.
 #if defined(REPRISE_NEON_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef REPRISE_NEON_INL_H
 #undef REPRISE_NEON_INL_H
@@ -39,7 +39,8 @@ HWY_INLINE void add_quad(Ints& sum, Ints codes, Ints inputs) {
 
 // Adds the exact integer dot products of one group to `dots`.
 template <PanelLayout kLayout, bool kByteDot, int kRows, class Span>
-HWY_INLINE void dot_group(const Span& span, int group, const int8_t* inputs, Ints (&dots)[kRows][2]) {
+HWY_INLINE void dot_group(const Span& span, int group, const uint8_t* inputs, Ints (&dots)[kRows][2]) {
+    constexpr int kRecordBytes = input_format(kLayout).record_bytes();
     constexpr int kQuads = kLayout.quads();
     REPRISE_UNROLL
     for (int first = 0; first < kQuads; first += 4) {
@@ -48,7 +49,7 @@ HWY_INLINE void dot_group(const Span& span, int group, const int8_t* inputs, Int
         for (int i = 0; i < 8; ++i) codes[i / 2][i % 2] = span.codes(group * kQuads + first + i / 2, i % 2);
         REPRISE_UNROLL
         for (int row = 0; row < kRows; ++row) {
-            const Ints x = hn::BitCast(di, hn::LoadU(di8, inputs + row * kLayout.group + 4 * first));
+            const Ints x = hn::BitCast(di, hn::LoadU(du8, inputs + row * kRecordBytes + 4 * first));
             REPRISE_UNROLL
             for (int half = 0; half < 2; ++half) {
                 add_quad<kByteDot, 0>(dots[row][half], codes[0][half], x);
@@ -56,25 +57,6 @@ HWY_INLINE void dot_group(const Span& span, int group, const int8_t* inputs, Int
                 add_quad<kByteDot, 2>(dots[row][half], codes[2][half], x);
                 add_quad<kByteDot, 3>(dots[row][half], codes[3][half], x);
             }
-        }
-    }
-}
-
-// Adds kVectorFloats columns of a panel, one after another, to sums[row][half].
-template <int kRows, class Weight>
-HWY_INLINE void add_float_columns(const Weight* weights, const float* inputs, Floats (&sums)[2 * kRows]) {
-#pragma GCC unroll 1
-    for (int first = 0; first < kVectorFloats; first += 4) {
-        Floats w[4][2];
-        REPRISE_UNROLL
-        for (int i = 0; i < 8; ++i) w[i / 2][i % 2] = load_floats(weights + first * kPanelRows + i * kLanes);
-        REPRISE_UNROLL
-        for (int i = 0; i < 2 * kRows; ++i) {
-            const Floats x = load_floats(inputs + i / 2 * kVectorFloats + first);
-            sums[i] = hn::MulAdd(w[0][i % 2], hn::Broadcast<0>(x), sums[i]);
-            sums[i] = hn::MulAdd(w[1][i % 2], hn::Broadcast<1>(x), sums[i]);
-            sums[i] = hn::MulAdd(w[2][i % 2], hn::Broadcast<2>(x), sums[i]);
-            sums[i] = hn::MulAdd(w[3][i % 2], hn::Broadcast<3>(x), sums[i]);
         }
     }
 }

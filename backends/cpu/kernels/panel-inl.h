@@ -16,31 +16,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace reprise::cpu::HWY_NAMESPACE {
 
-// Several tiles take a panel in pieces of this many columns, which stay in the first-level cache.
-inline constexpr int kPieceCols = 512;
-// From this many whole tiles on, unpacking a piece once is cheaper than unpacking it in each.
-inline constexpr int kStagingTiles = kHasVnni ? 3 : 2;
 inline constexpr int kPrefetchBytes = 6144;
-
-// Up to kTileRows input rows against some columns of one panel.
-struct Tile {
-    const uint8_t* weights;   // at the first column
-    const uint8_t* upcoming;  // weights to prefetch, at the pace of these
-    const Activations* input;
-    size_t index;  // see Activations::index
-    int cols;
-    float* sums;  // [row][kPanelRows], added to
-};
-
-// The code for one weight type.
-struct TileKernels {
-    ActivationFormat format;
-    std::array<void (*)(const Tile&), kTileRows> packed{};  // by rows - 1
-    void (*staged)(const Tile&) = nullptr;
-    void (*stage)(const uint8_t* weights, int cols, float* out) = nullptr;
-};
-
-const TileKernels& tile_kernels(WeightType type);
 
 // A matrix with its kernels and its converted input.
 struct Operand {
@@ -62,10 +38,7 @@ inline bool offer(std::initializer_list<Operand*> operands, const Seating& seati
     for (Operand* operand : operands) {
         if (operand->matrix == nullptr || !workers.multiplier->takes(*operand->matrix, step_rows)) continue;
         const Activations& input = *operand->input;
-        const auto offset_of = [&](const void* array) -> size_t {
-            return array == nullptr ? 0 : static_cast<const std::byte*>(array) - input.bytes.data();
-        };
-        products.at(count) = {operand->matrix, input.bytes, offset_of(input.sums), offset_of(input.scales)};
+        products.at(count) = {operand->matrix, std::as_bytes(std::span(input.record(0, 0), input.bytes()))};
         taken[count++] = operand;
     }
     if (count == 0) return false;
@@ -110,7 +83,7 @@ private:
 
 struct PanelRows {
     int panel = 0;
-    int first_tile = 0;  // of the input
+    int first_row = 0;  // of the input
     int rows = 0;
 };
 
@@ -119,34 +92,41 @@ struct PanelRows {
 template <class Before, class After>
 HWY_INLINE void sum_panel(const Operand& operand, PanelRows part, float* sums, float* staging, const Before& before,
                           const After& after) {
-    const auto [panel, first_tile, rows] = part;
+    const auto [panel, first_row, rows] = part;
     const PackedMatrix& matrix = *operand.matrix;
-    const bool staged = operand.kernels->stage != nullptr && rows >= kStagingTiles * kTileRows;
-    const int piece_cols = rows <= kTileRows ? matrix.cols : kPieceCols;
+    const TileKernels& kernels = *operand.kernels;
+    const bool alone = rows <= kernels.rows;
+    const int staged_tiles = kernels.stage != nullptr && rows >= kernels.staging_rows
+                                 ? (rows + (kernels.pads_staged ? kernels.staged_rows - 1 : 0)) / kernels.staged_rows
+                                 : 0;
+    const int piece_cols = alone ? matrix.cols : kernels.piece_cols;
     const size_t piece_bytes = matrix.panel_bytes * piece_cols / matrix.cols;
+    // Staged tiles each prefetch their share of the next piece, so that memory is read at an even pace.
+    const auto share =
+        static_cast<int>(round_up(piece_bytes * kRecordCols / piece_cols / std::max(staged_tiles, 1) + 1, kLineBytes));
     const uint8_t* weights = matrix.panel(panel);
     for (int col = 0; col < matrix.cols; col += piece_cols, weights += piece_bytes) {
         const int cols = std::min(piece_cols, matrix.cols - col);
         const bool last = col + cols == matrix.cols;
-        const uint8_t* upcoming = rows <= kTileRows ? weights + kPrefetchBytes
-                                  : last            ? matrix.panel(panel + 1)
-                                                    : weights + piece_bytes;
-        if (staged) operand.kernels->stage(weights, cols, staging);
-        for (int row = 0; row < rows; row += kTileRows) {
-            const int count = std::min(kTileRows, rows - row);
-            Tile tile{weights,       upcoming,
-                      operand.input, operand.input->index(first_tile + row / kTileRows, col),
-                      cols,          sums + row * kPanelRows};
+        const uint8_t* upcoming = alone  ? weights + kPrefetchBytes
+                                  : last ? matrix.panel(panel + 1)
+                                         : weights + piece_bytes;
+        if (staged_tiles > 0) kernels.stage(weights, cols, staging);
+        for (int row = 0, index = 0, count = 0; row < rows; row += count, ++index) {
+            const bool staged = index < staged_tiles;
+            count = staged ? std::min(kernels.staged_rows, rows - row) : next_tile_rows(rows - row, kernels.rows);
+            const Tile tile{staged ? reinterpret_cast<const uint8_t*>(staging) : weights,
+                            upcoming + (staged ? index * share * (piece_cols / kRecordCols) : 0),
+                            share,
+                            operand.input->record(first_row + row, col),
+                            operand.input->stride(),
+                            cols,
+                            sums + row * kPanelRows};
             if (col == 0) {
                 for (int i = 0; i < 2 * count; ++i) hn::Store(hn::Zero(df), df, tile.sums + i * kLanes);
             }
             if (last) before(row, count);
-            if (staged && count == kTileRows) {
-                tile.weights = reinterpret_cast<const uint8_t*>(staging);
-                operand.kernels->staged(tile);
-            } else {
-                operand.kernels->packed[count - 1](tile);
-            }
+            (staged ? kernels.staged : kernels.packed[count - 1])(tile);
             if (last) after(row, count);
         }
     }
@@ -169,9 +149,9 @@ HWY_INLINE void find_sums(const Operand& operand, PanelRows part, float* sums, f
                           const After& after) {
     if (operand.results == nullptr) return sum_panel(operand, part, sums, staging, before, after);
     const auto nothing = [](int, int) {};
-    const size_t first = size_t{1} * (part.panel % operand.expert_panels) * operand.seats + part.first_tile * kTileRows;
-    for (int row = 0; row < part.rows; row += kTileRows) {
-        const PanelRows tile{part.panel, part.first_tile + row / kTileRows, std::min(kTileRows, part.rows - row)};
+    const size_t first = size_t{1} * (part.panel % operand.expert_panels) * operand.seats + part.first_row;
+    for (int row = 0; row < part.rows; row += kMostTileRows) {
+        const PanelRows tile{part.panel, part.first_row + row, std::min(kMostTileRows, part.rows - row)};
         before(row, tile.rows);
         if (!copy_finite(operand.results + (first + row) * kPanelRows, sums + row * kPanelRows, tile.rows)) {
             sum_panel(operand, tile, sums + row * kPanelRows, staging, nothing, nothing);
@@ -185,9 +165,9 @@ HWY_INLINE void find_sums(const Operand& operand, PanelRows part, float* sums, f
 template <class Target, class Store>
 HWY_INLINE void multiply_panel(const Operand& weights, const Operand& gate, PanelRows part, Scratch scratch,
                                const Target& target, const Store& store) {
-    auto* staging = scratch.take<float>(size_t{kPieceCols} * kPanelRows / 2);
-    auto* sums = scratch.take<float>(round_up(part.rows, kTileRows) * kPanelRows);
-    auto* gates = scratch.take<float>(round_up(part.rows, kTileRows) * kPanelRows);
+    auto* staging = scratch.take<float>(size_t{kMostPieceCols} * kPanelRows * kMostStagedBytes / sizeof(float));
+    auto* sums = scratch.take<float>((part.rows + size_t{kMostTileRows}) * kPanelRows);
+    auto* gates = scratch.take<float>((part.rows + size_t{kMostTileRows}) * kPanelRows);
     const bool gated = gate.matrix != nullptr;
     const auto nothing = [](int, int) {};
     if (gated) find_sums(gate, part, gates, staging, nothing, nothing);

@@ -1,4 +1,4 @@
-// Unpacks the spans of a panel into byte codes and float scales.
+// Unpacks the spans of a panel into byte codes and their scales.
 #if defined(REPRISE_SPANS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef REPRISE_SPANS_INL_H
 #undef REPRISE_SPANS_INL_H
@@ -6,14 +6,17 @@
 #define REPRISE_SPANS_INL_H
 #endif
 
-#include "backends/cpu/kernels/activations-inl.h"
 #include "backends/cpu/kernels/blocks-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace reprise::cpu::HWY_NAMESPACE {
 
-inline constexpr hn::ScalableTag<int8_t> di8;
-inline constexpr hn::ScalableTag<int16_t> di16;
+// What a span's codes are.
+enum class Form : uint8_t {
+    kPlain,       // each is code_offset() more than what it stands for
+    kMagnitudes,  // with their signs apart
+    kWinograd,    // see winograd-inl.h
+};
 
 // Reads one span of a block where it lies. Its quads and groups count from the span's first.
 template <PanelLayout kLayout>
@@ -21,6 +24,7 @@ class PackedSpan {
 public:
     using Block = std::conditional_t<kLayout.has_codebook(), CodebookBlock<kLayout>, PanelBlock>;
     static constexpr int kBlockBytes = kLayout.block_bytes() * kPanelRows;
+    static constexpr Form kForm = Form::kPlain;
 
     HWY_INLINE PackedSpan(const Block& block, int index) : block_(block), index_(index) {
         if constexpr (kLayout.has_codebook()) {
@@ -29,33 +33,40 @@ public:
         }
     }
 
-    [[nodiscard]] HWY_INLINE Floats scale(int group, int half) const {
+    [[nodiscard]] static HWY_INLINE Floats block_scale(const Block& block, int half) {
         if constexpr (kLayout.exponent_scale) {
             // 2^(e - 128). The second form serves the two that are subnormal.
-            const Ints e = promoted<uint8_t>(0, half);
+            const Ints e = promoted<uint8_t>(block, 0, half);
             return hn::BitCast(df, hn::Max(hn::ShiftLeft<23>(hn::Sub(e, hn::Set(di, 1))),
                                            hn::ShiftLeft<21>(hn::Add(e, hn::Set(di, 1)))));
         } else {
-            const Floats whole = load_floats(block_.template field<hwy::float16_t>(0, half));
-            if constexpr (kLayout.groups() == 1 || folds_scales(kLayout)) {
-                return whole;
-            } else if constexpr (kLayout.has_codebook()) {
-                const Floats unit =
-                    kLayout.scale_divisor == 1 ? whole : hn::Mul(whole, hn::Set(df, 1.0F / kLayout.scale_divisor));
-                return hn::MulAdd(hn::ConvertTo(df, odd_level(group, half)), hn::Add(unit, unit), unit);
-            } else {
-                return hn::Mul(whole, hn::ConvertTo(df, group_integer(kLayout.scales_at(), group, half)));
-            }
+            const Floats whole = load_floats(block.template field<hwy::float16_t>(0, half));
+            return kLayout.scale_divisor == 1 ? whole : hn::Mul(whole, hn::Set(df, 1.0F / kLayout.scale_divisor));
         }
     }
 
-    [[nodiscard]] HWY_INLINE Floats min(int group, int half) const {
-        const Floats whole = load_floats(block_.template field<hwy::float16_t>(2, half));
-        if constexpr (kLayout.groups() == 1) return whole;
-        return hn::Mul(whole, hn::ConvertTo(df, group_integer(kLayout.mins_at(), group, half)));
+    [[nodiscard]] static HWY_INLINE Floats block_min(const Block& block, int half) {
+        return load_floats(block.template field<hwy::float16_t>(2, half));
     }
 
-    // Each is code_offset() more than what it stands for.
+    // The mins of two of the block's groups, as int16 in units of the block's.
+    [[nodiscard]] static HWY_INLINE Ints min_pair(const Block& block, int pair, int half) {
+        return hn::Or(block_integer(block, kLayout.mins_at(), 2 * pair, half),
+                      hn::ShiftLeft<16>(block_integer(block, kLayout.mins_at(), 2 * pair + 1, half)));
+    }
+
+    // A group's scale in units of the block's: twice as an int16 where those are summed, and otherwise a float's bits.
+    [[nodiscard]] HWY_INLINE Ints multiplier(int group, int half) const {
+        Ints multiplier;
+        if constexpr (kLayout.has_codebook()) {
+            multiplier = hn::Or(hn::ShiftLeft<1>(odd_level(group, half)), hn::Set(di, 1));
+        } else {
+            multiplier = group_integer(kLayout.scales_at(), group, half);
+        }
+        return kSumsShorts ? hn::BitCast(di, hn::DupEven(hn::BitCast(di16, multiplier)))
+                           : hn::BitCast(di, hn::ConvertTo(df, multiplier));
+    }
+
     [[nodiscard]] HWY_INLINE Ints codes(int quad, int half) const {
         const Ints codes = stored_codes(quad, half);
         if constexpr (kLayout.has_levels()) {
@@ -85,21 +96,25 @@ private:
     }
 
     template <class Byte>
-    [[nodiscard]] HWY_INLINE Ints promoted(int at, int half) const {
+    [[nodiscard]] static HWY_INLINE Ints promoted(const Block& block, int at, int half) {
 #if HWY_ARCH_ARM_A64
         // Arm widens in two steps, and the halves can share the first.
         const auto both =
-            hn::PromoteTo(di16, hn::LoadU(hn::Rebind<Byte, decltype(di16)>(), block_.template field<Byte>(at, 0)));
+            hn::PromoteTo(di16, hn::LoadU(hn::Rebind<Byte, decltype(di16)>(), block.template field<Byte>(at, 0)));
         return half == 0 ? hn::PromoteLowerTo(di, both) : hn::PromoteUpperTo(di, both);
 #else
-        return hn::PromoteTo(di, hn::LoadU(hn::Rebind<Byte, decltype(di)>(), block_.template field<Byte>(at, half)));
+        return hn::PromoteTo(di, hn::LoadU(hn::Rebind<Byte, decltype(di)>(), block.template field<Byte>(at, half)));
 #endif
     }
 
+    [[nodiscard]] static HWY_INLINE Ints block_integer(const Block& block, int at, unsigned number, int half) {
+        if constexpr (!kLayout.has_nibble_scales()) return promoted<int8_t>(block, at + number, half);
+        return hn::And(hn::ShiftRightSame(promoted<uint8_t>(block, at + number / 2, half), number % 2 * 4),
+                       hn::Set(di, 15));
+    }
+
     [[nodiscard]] HWY_INLINE Ints group_integer(int at, int group, int half) const {
-        const unsigned number = kLayout.scale_nibble(index_ * kLayout.span_groups() + group);
-        if constexpr (!kLayout.has_nibble_scales()) return promoted<int8_t>(at + number, half);
-        return hn::And(hn::ShiftRightSame(promoted<uint8_t>(at + number / 2, half), number % 2 * 4), hn::Set(di, 15));
+        return block_integer(block_, at, kLayout.scale_nibble(index_ * kLayout.span_groups() + group), half);
     }
 
     // Half of the group's odd integer, rounded down.
@@ -167,53 +182,6 @@ private:
     int index_;
     Ints nibbles_[2][4];
     Ints parities_[2];
-};
-
-// Reads a span that was unpacked once for many tiles. It yields the very values that PackedSpan does.
-template <PanelLayout kLayout>
-class StagedSpan {
-    static constexpr int kQuads = kLayout.span() / 4;
-    static constexpr int kGroups = kLayout.span_groups();
-    static constexpr int kFields = kQuads + kGroups * (kLayout.has_min ? 2 : 1);
-
-public:
-    using Block = const uint8_t*;
-    static constexpr int kBlockBytes = kLayout.spans() * kFields * kPanelRows * 4;
-
-    HWY_INLINE StagedSpan(Block block, int index)
-        : fields_(reinterpret_cast<const float*>(block) + index * kFields * kPanelRows) {}
-
-    [[nodiscard]] HWY_INLINE Floats scale(int group, int half) const { return field(kQuads + group, half); }
-    [[nodiscard]] HWY_INLINE Floats min(int group, int half) const { return field(kQuads + kGroups + group, half); }
-    [[nodiscard]] HWY_INLINE Ints codes(int quad, int half) const { return hn::BitCast(di, field(quad, half)); }
-
-    static void stage(const uint8_t* HWY_RESTRICT weights, int cols, float* HWY_RESTRICT out) {
-        for (int col = 0; col < cols; col += kLayout.block, weights += PackedSpan<kLayout>::kBlockBytes) {
-            const typename PackedSpan<kLayout>::Block block(weights);
-            for (int index = 0; index < kLayout.spans(); ++index, out += kFields * kPanelRows) {
-                const PackedSpan<kLayout> span(block, index);
-                REPRISE_UNROLL
-                for (int half = 0; half < 2; ++half) {
-                    float* to = out + half * kLanes;
-                    REPRISE_UNROLL
-                    for (int quad = 0; quad < kQuads; ++quad, to += kPanelRows)
-                        hn::Store(hn::BitCast(df, span.codes(quad, half)), df, to);
-                    REPRISE_UNROLL
-                    for (int group = 0; group < kGroups; ++group, to += kPanelRows) {
-                        hn::Store(span.scale(group, half), df, to);
-                        if constexpr (kLayout.has_min) hn::Store(span.min(group, half), df, to + kGroups * kPanelRows);
-                    }
-                }
-            }
-        }
-    }
-
-private:
-    [[nodiscard]] HWY_INLINE Floats field(int index, int half) const {
-        return hn::Load(df, fields_ + index * kPanelRows + half * kLanes);
-    }
-
-    const float* fields_;
 };
 
 }  // namespace reprise::cpu::HWY_NAMESPACE

@@ -1,271 +1,245 @@
-// The innermost loops of a matmul: up to kTileRows input rows against some columns of one panel.
+// The innermost loops of a matmul with quantised weights: a few input rows against some columns of one panel.
 #include <utility>
 
-#include "backends/weights/file_block.h"
+#include "backends/cpu/extensions.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/kernels/tiles.cpp"
 #include <hwy/foreach_target.h>
 
+#include "backends/cpu/kernels/dots-inl.h"
 #include "backends/cpu/kernels/neon-inl.h"
-#include "backends/cpu/kernels/panel-inl.h"
-#include "backends/cpu/kernels/pin-inl.h"
-#include "backends/cpu/kernels/spans-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace reprise::cpu::HWY_NAMESPACE {
 namespace {
 
-#if !HWY_ARCH_ARM_A64
+// kByteDot: whether an Arm CPU has an instruction for the dot product of four bytes.
+template <PanelLayout kLayout, bool kByteDot, class Span, int kRows>
+class QuantizedTile {
+public:
+    static HWY_NOINLINE void run(const Tile& tile) {
+        QuantizedTile self(tile);
+        for (int left = tile.cols; left > 0; left -= kRecordCols) {
+            self.begin_record(tile.upcoming_bytes);
+            if constexpr (kLayout.groups() == 1) {
+                self.add_small_blocks(std::min(left, kRecordCols) / kLayout.block);
+            } else {
+                self.add_block();
+            }
+            self.record_ += tile.input_stride;
+        }
+    }
 
-// Adds the exact integer dot products of one group to `dots`.
-template <PanelLayout kLayout, bool kByteDot, int kRows, class Span>
-HWY_INLINE void dot_group(const Span& span, int group, const int8_t* inputs, Ints (&dots)[kRows][2]) {
-    constexpr int kQuads = kLayout.quads();
-    // Without a dot product, x86 sums pairs of products in 16 bits. This many quads cannot overflow them.
-    constexpr int kShortQuads = std::clamp(128 >> code_bits(kLayout), 1, kQuads);
-    hn::VFromD<decltype(di16)> shorts[kRows][2];
-    REPRISE_UNROLL
-    for (int quad = 0; quad < kQuads; ++quad) {
-        const Ints codes[2] = {span.codes(group * kQuads + quad, 0), span.codes(group * kQuads + quad, 1)};
+private:
+    using Block = typename Span::Block;
+
+    static constexpr InputFormat kFormat = input_format(kLayout);
+    static constexpr bool kPacked = std::is_same_v<Span, PackedSpan<kLayout>>;
+    static constexpr bool kWinograd = Span::kForm == Form::kWinograd;
+    static constexpr int kSpans = kLayout.spans();
+    static constexpr int kSpanGroups = kLayout.span_groups();
+    static constexpr int kRecordBytes = kFormat.record_bytes();
+    static constexpr int kStartsAt = kWinograd ? kFormat.winograd_starts_at() : kFormat.starts_at();
+    static constexpr int kGroupStarts = kWinograd ? 1 : kFormat.starts() * kLayout.group / kRecordCols;
+    static constexpr int kSumsAt = kFormat.sums_at();
+    static constexpr int kScalesAt = kFormat.scales_at();
+    static_assert(kRecordBytes <= kMostCodeRecordBytes);
+
+    explicit HWY_INLINE QuantizedTile(const Tile& tile)
+        : weights_(tile.weights), upcoming_(tile.upcoming), record_(tile.input), sums_(tile.sums) {}
+
+    template <class Body>
+    static HWY_INLINE void each_sum(const Body& body) {
         REPRISE_UNROLL
-        for (int row = 0; row < kRows; ++row) {
-            const auto* four = reinterpret_cast<const uint8_t*>(inputs) + row * kLayout.group + 4 * quad;
-            const auto x = hn::BitCast(di8, hn::Set(di, read_at<int32_t>(four)));
+        for (int i = 0; i < 2 * kRows; ++i) body(i / 2, i % 2);
+    }
+
+    [[nodiscard]] HWY_INLINE Floats record_float(int at, int row, int index = 0) const {
+        return hn::BitCast(df, record_word<kLayout>(record_ + at, row, index));
+    }
+    [[nodiscard]] HWY_INLINE float* sum_at(int row, int half) const { return sums_ + (2 * row + half) * kLanes; }
+
+    HWY_INLINE void begin_record(int upcoming_bytes) {
+        codes_ = record_;
+        starts_ = record_ + kStartsAt;
+        if constexpr (!kPacked) {
+            for (int at = 0; at < upcoming_bytes; at += kLineBytes) prefetch_line(upcoming_ + at);
+            upcoming_ += upcoming_bytes;
+        }
+    }
+
+    // Calls body(span, group) for each group of a block.
+    template <class Body>
+    HWY_INLINE void each_group(const Block& block, const Body& body) {
+#pragma GCC unroll 1
+        for (int index = 0; index < kSpans; ++index) {
+            if constexpr (kPacked) {
+                prefetch_bytes(upcoming_, Span::kBlockBytes / kSpans);
+                upcoming_ += Span::kBlockBytes / kSpans;
+            }
+            const Span span(block, index);
             REPRISE_UNROLL
-            for (int half = 0; half < 2; ++half) {
-                Ints& dot = dots[row][half];
-                const auto w = hn::BitCast(di8, codes[half]);
-                if constexpr (kByteDot) {
-                    dot = hn::SumOfMulQuadAccumulate(di, hn::BitCast(du8, w), x, dot);
-                    pin(dot);
-                } else if constexpr (!HWY_ARCH_X86) {
-                    dot = hn::SumOfMulQuadAccumulate(di, w, x, dot);
-                } else {
-                    const auto pairs = fills_byte(kLayout)
-                                           ? hn::SatWidenMulPairwiseAdd(di16, hn::BitCast(du8, hn::Abs(w)),
-                                                                        hn::IfNegativeThenNegOrUndefIfZero(w, x))
-                                           : hn::SatWidenMulPairwiseAdd(di16, hn::BitCast(du8, w), x);
-                    auto& sum = shorts[row][half];
-                    sum = quad % kShortQuads == 0 ? pairs : hn::Add(sum, pairs);
-                    pin(sum);
-                    if ((quad + 1) % kShortQuads == 0) {
-                        dot = hn::Add(dot, hn::WidenMulPairwiseAdd(di, sum, hn::Set(di16, 1)));
-                        pin(dot);
-                    }
-                }
+            for (int group = 0; group < kSpanGroups; ++group, codes_ += kLayout.group, starts_ += 4 * kGroupStarts)
+                body(span, group);
+        }
+        weights_ += Span::kBlockBytes;
+    }
+
+    HWY_INLINE void add_products(const Span& span, int group, Ints (&dots)[kRows][2]) const {
+        if constexpr (kSumsShorts) {
+            dot_group<kLayout, kByteDot>(span, group, codes_, starts_, dots);
+        } else {
+            dot_group<kLayout, kByteDot>(span, group, codes_, dots);
+        }
+    }
+
+    // Sums of 16 bits take their own starts.
+    HWY_INLINE void start_dots(Ints (&dots)[kRows][2]) const {
+        constexpr bool kHasStarts = !kSumsShorts && (kWinograd || kFormat.offset != 0);
+        each_sum([&](int row, int half) REPRISE_INLINE_LAMBDA {
+            dots[row][half] = kHasStarts ? record_word<kLayout>(starts_, row) : hn::Zero(di);
+        });
+    }
+
+    // Adds a group's dot products times factor(row, half) to `sums`.
+    template <class Factor>
+    HWY_INLINE void add_group(const Span& span, int group, Floats (&sums)[kRows][2], const Factor& factor) const {
+        Ints dots[kRows][2];
+        start_dots(dots);
+        if constexpr (kWinograd) {
+            each_sum([&](int row, int half) REPRISE_INLINE_LAMBDA {
+                dots[row][half] = hn::Add(dots[row][half], span.start(group, half));
+            });
+        }
+        add_products(span, group, dots);
+        each_sum([&](int row, int half) REPRISE_INLINE_LAMBDA {
+            sums[row][half] = hn::MulAdd(hn::ConvertTo(df, dots[row][half]), factor(row, half), sums[row][half]);
+        });
+    }
+
+    // For blocks of one group.
+    HWY_INLINE void add_small_blocks(int count) {
+        Floats sums[kRows][2];
+        each_sum([&](int row, int half) REPRISE_INLINE_LAMBDA { sums[row][half] = hn::Load(df, sum_at(row, half)); });
+        for (int index = 0; index < count; ++index) {
+            const Block block(weights_);
+            each_group(block, [&](const Span& span, int group) REPRISE_INLINE_LAMBDA {
+                add_group(span, group, sums, [&](int row, int half) REPRISE_INLINE_LAMBDA {
+                    return hn::Mul(Span::block_scale(block, half), record_float(kScalesAt, row, index));
+                });
+            });
+            if constexpr (kLayout.has_min) {
+                each_sum([&](int row, int half) REPRISE_INLINE_LAMBDA {
+                    sums[row][half] =
+                        hn::MulAdd(Span::block_min(block, half), record_float(kSumsAt, row, index), sums[row][half]);
+                });
             }
         }
+        each_sum([&](int row, int half) REPRISE_INLINE_LAMBDA { hn::Store(sums[row][half], df, sum_at(row, half)); });
     }
-}
 
-// Adds kVectorFloats columns of a panel, one after another, to sums[row][half].
-template <int kRows, class Weight>
-HWY_INLINE void add_float_columns(const Weight* weights, const float* inputs, Floats (&sums)[2 * kRows]) {
-#pragma GCC unroll 2
-    for (int col = 0; col < kVectorFloats; ++col, weights += kPanelRows) {
-        const Floats w[2] = {load_floats(weights), load_floats(weights + kLanes)};
-        REPRISE_UNROLL
-        for (int i = 0; i < 2 * kRows; ++i) {
-            sums[i] = hn::MulAdd(w[i % 2], hn::Set(df, inputs[i / 2 * kVectorFloats + col]), sums[i]);
+    // The sum of a block's groups, each times its multiplier.
+    HWY_INLINE void sum_groups(const Block& block, Floats (&partial)[kRows][2]) {
+        if constexpr (sums_integers(kLayout)) {
+            constexpr int kChains = folds_scales(kLayout) && kRows <= 2 ? 2 : 1;  // few rows would wait for their sums
+            Ints dots[kChains][kRows][2];
+            each_sum([&](int row, int half) REPRISE_INLINE_LAMBDA { dots[kChains - 1][row][half] = hn::Zero(di); });
+            start_dots(dots[0]);
+            each_group(block, [&](const Span& span, int group)
+                                  REPRISE_INLINE_LAMBDA { add_products(span, group, dots[group % kChains]); });
+            each_sum([&](int row, int half) REPRISE_INLINE_LAMBDA {
+                const Ints dot = dots[0][row][half];
+                partial[row][half] = hn::ConvertTo(df, kChains == 1 ? dot : hn::Add(dot, dots[kChains - 1][row][half]));
+            });
+        } else {
+            each_sum([&](int row, int half) REPRISE_INLINE_LAMBDA { partial[row][half] = hn::Zero(df); });
+            each_group(block, [&](const Span& span, int group) REPRISE_INLINE_LAMBDA {
+                add_group(span, group, partial, [&](int /*row*/, int half) REPRISE_INLINE_LAMBDA {
+                    return hn::BitCast(df, span.multiplier(group, half));
+                });
+            });
         }
     }
-}
 
-#endif
-
-// A tile's place in its input, and in the weights that it prefetches.
-template <PanelLayout kLayout>
-struct Cursor {
-    static constexpr int kSpanBytes = PackedSpan<kLayout>::kBlockBytes / kLayout.spans();
-    const uint8_t* upcoming;
-    const int8_t* codes;
-    const int32_t* sums;
-    const float* scales;
-
-    HWY_INLINE void prefetch_span() {
-        prefetch_bytes(upcoming, kSpanBytes);
-        upcoming += kSpanBytes;
+    // The sum of a block's mins, each times the sum of its group's inputs.
+    [[nodiscard]] HWY_INLINE Floats sum_mins(const Block& block, int row, int half) const {
+        Ints sum = hn::Zero(di);
+        Ints rest = hn::Zero(di);
+        constexpr int kPairs = kLayout.groups() / 2;
+        REPRISE_UNROLL
+        for (int pair = 0; pair < kPairs; ++pair) {
+            sum = hn::ReorderWidenMulAccumulate(di, hn::BitCast(di16, Span::min_pair(block, pair, half)),
+                                                hn::BitCast(di16, record_word<kLayout>(record_ + kSumsAt, row, pair)),
+                                                sum, rest);
+        }
+        return hn::ConvertTo(df, hn::RearrangeToOddPlusEven(sum, rest));
     }
 
-    HWY_INLINE void next_group() {
-        codes += kTileRows * kLayout.group;
-        sums += kTileRows;
+    HWY_INLINE void add_block() {
+        const Block block(weights_);
+        Floats partial[kRows][2];
+        sum_groups(block, partial);
+        each_sum([&](int row, int half) REPRISE_INLINE_LAMBDA {
+            partial[row][half] = hn::Mul(partial[row][half], Span::block_scale(block, half));
+            if constexpr (kLayout.has_min)
+                partial[row][half] =
+                    hn::MulAdd(sum_mins(block, row, half), Span::block_min(block, half), partial[row][half]);
+            partial[row][half] =
+                hn::MulAdd(partial[row][half], record_float(kScalesAt, row), hn::Load(df, sum_at(row, half)));
+        });
+        each_sum([&](int row, int half)
+                     REPRISE_INLINE_LAMBDA { hn::Store(partial[row][half], df, sum_at(row, half)); });
     }
+
+    const uint8_t* weights_;
+    const uint8_t* upcoming_;
+    const uint8_t* record_;  // these three of the first row
+    const uint8_t* codes_ = nullptr;
+    const uint8_t* starts_ = nullptr;
+    float* sums_;
 };
 
-// Adds a block's groups to `partial`, each times its own scale.
-template <PanelLayout kLayout, bool kByteDot, class Span, int kRows>
-HWY_INLINE void sum_groups(const typename Span::Block& block, Cursor<kLayout>& at, Floats (&partial)[kRows][2]) {
-    constexpr int kSpans = kLayout.spans();
-    constexpr int kSpanGroups = kLayout.span_groups();
-    constexpr bool kHasOffset = code_offset(kLayout) != 0;
-#pragma GCC unroll 1
-    for (int index = 0; index < kSpans; ++index) {
-        at.prefetch_span();
-        const Span span(block, index);
-        REPRISE_UNROLL
-        for (int group = 0; group < kSpanGroups; ++group, at.next_group()) {
-            Ints dots[kRows][2];
-            REPRISE_UNROLL
-            for (int row = 0; row < kRows; ++row)
-                dots[row][0] = dots[row][1] = hn::Set(di, kHasOffset ? at.sums[row] : 0);
-            dot_group<kLayout, kByteDot>(span, group, at.codes, dots);
-            REPRISE_UNROLL
-            for (int half = 0; half < 2; ++half) {
-                const Floats scale = span.scale(group, half);
-                const Floats min = kLayout.has_min ? span.min(group, half) : scale;
-                REPRISE_UNROLL
-                for (int row = 0; row < kRows; ++row) {
-                    Floats& sum = partial[row][half];
-                    const Floats factor = kLayout.groups() > 1 ? scale : hn::Mul(scale, hn::Set(df, at.scales[row]));
-                    sum = hn::MulAdd(hn::ConvertTo(df, dots[row][half]), factor, sum);
-                    if (kLayout.has_min) sum = hn::MulAdd(min, hn::Set(df, std::bit_cast<float>(at.sums[row])), sum);
-                }
-            }
-        }
-    }
-}
+inline constexpr int kPackedRows = kHasVnni || HWY_ARCH_ARM_A64 ? 8 : HWY_NATIVE_FMA ? 4 : 2;
+// Fewer, so that a block's sums stay in registers beside those of a group.
+inline constexpr int kStagedRows = HWY_ARCH_ARM_A64 ? 8 : kHasVnni ? 6 : HWY_NATIVE_FMA ? 3 : 2;
 
-// Sets `partial` to the sum of a block whose codes carry their groups' scales.
-template <PanelLayout kLayout, bool kByteDot, class Span, int kRows>
-HWY_INLINE void sum_folded(const typename Span::Block& block, Cursor<kLayout>& at, Floats (&partial)[kRows][2]) {
-    constexpr int kSpans = kLayout.spans();
-    constexpr int kSpanGroups = kLayout.span_groups();
-    constexpr int kChains = kRows <= 2 ? 2 : 1;  // few rows would wait for their sums
-    constexpr int kOffsetGroups = kLayout.has_min ? 0 : kLayout.groups();
-    constexpr int kMinSpans = kLayout.has_min ? kSpans : 0;
-    const int32_t* sums = at.sums;
-    const hn::CappedTag<int32_t, kTileRows> rows;
-    auto total = hn::Zero(rows);
-    REPRISE_UNROLL
-    for (int group = 0; group < kOffsetGroups; ++group)
-        total = hn::Add(total, hn::LoadU(rows, sums + group * kTileRows));
-    int32_t offsets[kTileRows];
-    hn::StoreU(total, rows, offsets);
-    Ints dots[kChains][kRows][2];
-    REPRISE_UNROLL
-    for (int row = 0; row < kRows; ++row) {
-        dots[kChains - 1][row][0] = dots[kChains - 1][row][1] = hn::Zero(di);
-        dots[0][row][0] = dots[0][row][1] = hn::Set(di, offsets[row]);
-    }
-#pragma GCC unroll 1
-    for (int index = 0; index < kSpans; ++index) {
-        at.prefetch_span();
-        const Span span(block, index);
-        REPRISE_UNROLL
-        for (int group = 0; group < kSpanGroups; ++group, at.next_group())
-            dot_group<kLayout, kByteDot>(span, group, at.codes, dots[group % kChains]);
-    }
-    REPRISE_UNROLL
-    for (int i = 0; i < 2 * kRows; ++i) {
-        const Ints dot = dots[0][i / 2][i % 2];
-        partial[i / 2][i % 2] =
-            hn::Mul(hn::ConvertTo(df, kChains == 1 ? dot : hn::Add(dot, dots[kChains - 1][i / 2][i % 2])),
-                    Span(block, 0).scale(0, i % 2));
-    }
-#pragma GCC unroll 1
-    for (int index = 0; index < kMinSpans; ++index) {
-        REPRISE_UNROLL
-        for (int group = 0; group < kSpanGroups; ++group, sums += kTileRows) {
-            const Floats mins[2] = {Span(block, index).min(group, 0), Span(block, index).min(group, 1)};
-            REPRISE_UNROLL
-            for (int i = 0; i < 2 * kRows; ++i) {
-                Floats& sum = partial[i / 2][i % 2];
-                sum = hn::MulAdd(mins[i % 2], hn::Set(df, std::bit_cast<float>(sums[i / 2])), sum);
-            }
-        }
-    }
-}
-
-template <WeightType kType, bool kByteDot, template <PanelLayout> class SpanOf, int kRows>
-HWY_NOINLINE void quantized_tile(const Tile& tile) {
-    constexpr PanelLayout kLayout = panel_layout(kType);
-    constexpr int kGroups = kLayout.groups();
-    using Span = SpanOf<kLayout>;
-    const uint8_t* weights = tile.weights;
-    Cursor<kLayout> at{tile.upcoming, tile.input->codes + tile.index, tile.input->sums + tile.index / kLayout.group,
-                       tile.input->scales + tile.index / kLayout.block};
-    float* HWY_RESTRICT sums = tile.sums;
-    for (int left = tile.cols / kLayout.block; left > 0; --left) {
-        const typename Span::Block block(weights);
-        // Groups are summed first where several share the input's scale.
-        Floats partial[kRows][2];
-        if constexpr (folds_scales(kLayout)) {
-            sum_folded<kLayout, kByteDot, Span>(block, at, partial);
-        } else {
-            REPRISE_UNROLL
-            for (int i = 0; i < 2 * kRows; ++i)
-                partial[i / 2][i % 2] = kGroups > 1 ? hn::Zero(df) : hn::Load(df, sums + i * kLanes);
-            sum_groups<kLayout, kByteDot, Span>(block, at, partial);
-        }
-        REPRISE_UNROLL
-        for (int i = 0; i < 2 * kRows; ++i) {
-            Floats sum = partial[i / 2][i % 2];
-            if (kGroups > 1) sum = hn::MulAdd(sum, hn::Set(df, at.scales[i / 2]), hn::Load(df, sums + i * kLanes));
-            hn::Store(sum, df, sums + i * kLanes);
-        }
-        weights += Span::kBlockBytes;
-        at.scales += kTileRows;
-    }
-}
-
-template <class Weight, int kRows>
-HWY_NOINLINE void float_tile(const Tile& tile) {
-    constexpr int kStepBytes = kVectorFloats * kPanelRows * sizeof(Weight);
-    const auto* weights = reinterpret_cast<const Weight*>(tile.weights);
-    const uint8_t* upcoming = tile.upcoming;
-    const float* inputs = tile.input->floats + tile.index;
-    Floats sums[2 * kRows];
-    REPRISE_UNROLL
-    for (int i = 0; i < 2 * kRows; ++i) sums[i] = hn::Load(df, tile.sums + i * kLanes);
-    for (int left = tile.cols / kVectorFloats; left > 0; --left) {
-        prefetch_bytes(upcoming, kStepBytes);
-        add_float_columns<kRows>(weights, inputs, sums);
-        weights += kVectorFloats * kPanelRows;
-        upcoming += kStepBytes;
-        inputs += kTileRows * kVectorFloats;
-    }
-    REPRISE_UNROLL
-    for (int i = 0; i < 2 * kRows; ++i) hn::Store(sums[i], df, tile.sums + i * kLanes);
-}
-
-// To spare build time, 5 and 7 rows take the next tile up, whose last row is never read.
-constexpr int built_rows(int rows) {
-    return rows > 4 ? rows + rows % 2 : rows;
-}
-
-template <WeightType kType, bool kByteDot, int... kRow>
+template <PanelLayout kLayout, bool kByteDot, bool kSpareAdders, int... kRow>
 constexpr TileKernels make_kernels(std::integer_sequence<int, kRow...> /*rows*/) {
-    if constexpr (is_quantized(kType)) {
-        return {activation_format(kType),
-                {quantized_tile<kType, kByteDot, PackedSpan, built_rows(kRow + 1)>...},
-                quantized_tile<kType, kByteDot, StagedSpan, kTileRows>,
-                StagedSpan<panel_layout(kType)>::stage};
-    } else {
-        return {activation_format(kType), {float_tile<FloatOf<kType>, built_rows(kRow + 1)>...}};
-    }
+    constexpr Form kForm = kSumsShorts && fills_byte(kLayout)        ? Form::kMagnitudes
+                           : kSpareAdders && suits_winograd(kLayout) ? Form::kWinograd
+                                                                     : Form::kPlain;
+    using Staged = StagedSpan<kLayout, kForm>;
+    return {.format = input_format(kLayout),
+            .rows = kPackedRows,
+            .packed = {QuantizedTile<kLayout, kByteDot, PackedSpan<kLayout>, built_rows(kRow + 1)>::run...},
+            .staging_rows = kLayout.has_codebook() ? kPackedRows + 1 : kStagingRows,
+            .staged_rows = kStagedRows,
+            .staged = QuantizedTile<kLayout, kByteDot, Staged, kStagedRows>::run,
+            .stage = Staged::stage,
+            .pads_staged = kLayout.has_codebook()};
 }
 
-// kByteDot: whether the CPU has an instruction for the dot product of four bytes.
-template <bool kByteDot>
+template <bool kByteDot, bool kSpareAdders>
 const TileKernels& kernels_for(WeightType type) {
     const TileKernels* found = nullptr;
     with_weight_type(type, [&]<WeightType kType>() {
-        static constexpr TileKernels kKernels =
-            make_kernels<kType, kByteDot>(std::make_integer_sequence<int, kTileRows>());
-        found = &kKernels;
+        if constexpr (is_quantized(kType)) {
+            static constexpr TileKernels kKernels = make_kernels<panel_layout(kType), kByteDot, kSpareAdders>(
+                std::make_integer_sequence<int, kPackedRows>());
+            found = &kKernels;
+        }
     });
     return *found;
 }
 
 }  // namespace
 
-const TileKernels& tile_kernels(WeightType type) {
+const TileKernels& quantized_kernels(WeightType type) {
 #if HWY_ARCH_ARM_A64
-    return has_sdot() ? kernels_for<true>(type) : kernels_for<false>(type);
+    return has_sdot() ? kernels_for<true, false>(type) : kernels_for<false, false>(type);
 #else
-    return kernels_for<kHasVnni>(type);
+    return extensions().spare_adders ? kernels_for<false, kHasVnni>(type) : kernels_for<false, false>(type);
 #endif
 }
 

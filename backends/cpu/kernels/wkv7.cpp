@@ -12,11 +12,16 @@ HWY_BEFORE_NAMESPACE();
 namespace reprise::cpu::HWY_NAMESPACE {
 namespace {
 
+// With at most so many steps, a head is done before the lines that it asks for could arrive.
+constexpr int kShortRun = 6;
+
 // The fields of a record, each as wide as the model.
-enum Field : uint8_t { kKey, kValue, kDecay, kRate };
+enum Field : uint8_t { kKey, kValue, kDecay, kRate, kFields };
 
 // S = diag(decay) S + removal * recalled^T + key * value^T
 struct Wkv7Update {
+    static constexpr int kMostVectors = kLanes == 16 || HWY_ARCH_ARM_A64 ? 4 : 2;
+
     Rows decays;
     Rows removals;
     Rows keys;
@@ -73,6 +78,7 @@ public:
     void run() const {
         for_each_window(run_, [&](Window window) HWY_ATTR {
             for (int t = 0; t < window.count; ++t) prepare(window.first + t, t);
+            if (run_.steps() <= kShortRun && start_ + size_ < static_cast<int>(width_)) prefetch_next_head();
             scan_matrix(run_, window, matrix_, update_);
             for (int t = window.first_new; t < window.count; ++t) write_output(run_.row(window.first + t), t);
         });
@@ -85,12 +91,22 @@ private:
     }
     [[nodiscard]] const float* weight(const std::vector<float>& weights) const { return weights.data() + start_; }
 
-    void prefetch(int step) const {
-        const int row = run_.row(step);
-        const auto fetch = [&](ValueId id)
-                               HWY_ATTR { prefetch_bytes(part(id, row), size_ * static_cast<int>(sizeof(float))); };
+    void prefetch_row(int row, int from) const {
+        const auto fetch = [&](ValueId id) HWY_ATTR { prefetch_floats(part(id, row) + from, size_); };
         for (const ValueId id : {op_.receptance, op_.key, op_.value, op_.decay, op_.rate, op_.gate, op_.out}) fetch(id);
         if (op_.residual) fetch(op_.residual->first), fetch(op_.residual->share);
+    }
+
+    // A thread most likely takes that head next.
+    void prefetch_next_head() const {
+        const auto fetch = [&](const float* record) HWY_ATTR {
+            for (int field = 0; field < kFields; ++field) prefetch_floats(record + field * width_ + size_, size_);
+        };
+        for (int step = 0; step < run_.steps(); ++step) {
+            if (step < run_.replayed()) fetch(input(step, op_.key, kKey));
+            if (step >= run_.replayed()) prefetch_row(run_.row(step), size_);
+            if (step >= run_.first_logged()) fetch(run_.log(step) + start_);
+        }
     }
 
     void read_value(int step, float* out) const {
@@ -111,7 +127,7 @@ private:
         constexpr int kAhead = 3;
         constexpr float kDecayScale = -0.60653066F;  // -e^-0.5
         constexpr float kLeastLength = 1e-12F;
-        if (step >= run_.replayed() && step + kAhead < run_.steps()) prefetch(step + kAhead);
+        if (step >= run_.replayed() && step + kAhead < run_.steps()) prefetch_row(run_.row(step + kAhead), 0);
         const int size = size_;
         const Wkv7Weights& weights = op_.weights;
         const float* key = input(step, op_.key, kKey);

@@ -38,10 +38,13 @@ FN float widen_half(uint bits) {
     return uintBitsToFloat(wide | (bits & 0x8000u) << 16);
 }
 
+// Of two bf16 columns in a word, the first is on top.
+FN float brain_of_pair(uint pair, int col) { return uintBitsToFloat((col & 1) == 0 ? pair & 0xFFFF0000u : pair << 16); }
+
 FN float panel_float(StreamedParams p, PanelLane lane, int col) {
     if (p.block_bytes == 4) return uintBitsToFloat(panel_word(lane, 4 * col));
-    uint bits = panel_half(lane, 2 * col);
-    return has_flag(p, kStreamedBrainFloat) ? uintBitsToFloat(bits << 16) : widen_half(bits);
+    if (!has_flag(p, kStreamedBrainFloat)) return widen_half(panel_half(lane, 2 * col));
+    return brain_of_pair(panel_word(lane, 2 * (col & ~1)), col);
 }
 
 FN int group_integer(StreamedParams p, PanelLane lane, int at, int group) {
@@ -139,7 +142,6 @@ FN uint code_values(StreamedParams p, uint quad) {
 
 // A group's scale, in units of its block's.
 FN int group_multiple(StreamedParams p, PanelLane lane, int group, bool begins_part, uint hidden_scale) {
-    if (p.block == p.group) return 1;
     if (has_flag(p, kStreamedHidesScale) && begins_part) return 2 * int(hidden_scale) + 1;
     int multiple = group_integer(p, lane, p.scales_at, group);
     return p.index_words == 0 ? multiple : 2 * (multiple & (p.sign_columns == 32 ? 7 : 15)) + 1;

@@ -17,9 +17,7 @@ const int kChunkEntriesAt = 128;
 const int kChunkPanelsAt = 128 + 4096;
 
 struct StreamedJob {
-    Address inputs;  // these three as in cpu::Activations
-    Address input_sums;
-    Address input_scales;
+    Address inputs;   // records, as cpu/input_format.h describes them
     Address results;  // as in cpu::BulkProduct
     Address tiles;
     int tile_count;
@@ -42,15 +40,18 @@ const int kStreamedHasLevels = 2;
 const int kStreamedNibbleScales = 4;
 const int kStreamedHidesScale = 8;
 const int kStreamedExponentScale = 16;
-const int kStreamedFoldsScales = 32;
+const int kStreamedSumsIntegers = 32;
 const int kStreamedBrainFloat = 64;
+const int kStreamedBrainInputs = 128;
 
 // But for the chunk, a cpu::PanelLayout and the cpu::TileTraits of its type. Floats have blocks of one.
 struct StreamedParams {
     Address chunk;
     int flags;
     int panel_rows;
-    int tile_rows;
+    int record_bytes;
+    int input_sums_at;
+    int input_scales_at;
     int block;
     int group;
     int bits;

@@ -118,7 +118,9 @@ def test_less_vram_moves_experts_and_then_layers(tmp_path):
     model = make_tiny_model(tmp_path, "qwen35moe", num_experts=64)
     found = list(placements(model, env=environment(SERIAL_LAVAPIPE)))
     assert found[0] == "all on the GPU" and found[-1] == "4 of 4 layers on the CPU"
-    assert found.index("the experts of 4 of 4 layers on the CPU") == len(found) - 5
+    assert found[2:6] == [f"the experts of {count} of 4 layers on the CPU" for count in (1, 2, 3, 4)]
+    whole_layers = [int(re.match(r"(\d) of 4 layers", name)[1]) for name in found[6:]]
+    assert whole_layers == sorted(whole_layers) and whole_layers[0] < 4
     line = refusal("serve", model, "--port", 0, "--vram", "1M", env=environment(SERIAL_LAVAPIPE))
     assert "--backend cpu" in line
     least = re.search(r"--vram (\w+)", line)[1]

@@ -29,6 +29,7 @@ SAMPLERS = [
 DISTINCT = [family for family in FAMILIES if family not in ("qwen3", "qwen3next")]
 SETTINGS = [(family, "cpu") for family in DISTINCT]
 SETTINGS += [("qwen35moe", "cpu", "q8"), ("llama", "cpu", "q8")]
+SETTINGS += [("qwen35", "cpu", "Q4_0"), ("qwen35", "cpu", "BF16")]  # with q16 pages, and with bf16 inputs
 # Software GPUs are slow. Each API has a dense model, a MoE and an RWKV, and some of each with and without Q4_0.
 SETTINGS += [
     ("qwen35moe", "vulkan", "Q4_0"),
@@ -61,8 +62,8 @@ class Setting:
 
     def __init__(self, folder, family, device, *options):
         self.family, self.device, self.on_cpu = family, device, device == "cpu"
-        self.flags = ["--kv-type", "q8" if "q8" in options else "f16", *["--exact"] * ("exact" in options)]
-        self.quantize = "Q4_0" if "Q4_0" in options else None
+        self.flags = [*["--kv-type", "q8"] * ("q8" in options), *["--exact"] * ("exact" in options)]
+        self.quantize = next((kind for kind in ("Q4_0", "BF16") if kind in options), None)
         self.attends = not family.startswith("rwkv")
         self.grid = 1024 if device.startswith("real-") else 128  # between checkpoints, as docs/cache.md says
         shape = {} if self.on_cpu or "exact" in options else for_matrix_units(family)
@@ -214,12 +215,12 @@ def test_cold_cached_and_restarted_runs_agree(setting, cold, tmp_path):
             assert answer(server, edit)[0] == answer(cold, edit)[0]
 
 
-@over(SETTINGS, lambda *setting: setting == ("qwen35moe", "vulkan", "Q4_0"))
+@over(SETTINGS, lambda *setting: setting in [("qwen35moe", "vulkan", "Q4_0"), ("qwen35", "cpu", "Q4_0")])
 def test_a_folder_of_another_arithmetic_opens_and_fills_again(setting, cold, tmp_path):
-    """--exact changes the name of a GPU's arithmetic, as a release with other kernels does."""
+    """These flags change the entries' identity, as a release with other kernels does."""
     prompt = tokens(random.Random(4), 100)
     right, _ = complete(cold, prompt, max_tokens=4)
-    with setting.serve("--cache-dir", tmp_path, "--exact") as server:
+    with setting.serve("--cache-dir", tmp_path, "--kv-type=f16" if setting.on_cpu else "--exact") as server:
         assert complete(server, prompt, max_tokens=4)[0] != right
     for cached in 0, 84:
         with setting.serve("--cache-dir", tmp_path) as server:

@@ -33,8 +33,10 @@ from helpers.reference import (
     MODELS,
     PROMPT_LENGTHS,
     TOP,
+    UNROUNDED,
     WHOLE_BLOCKS,
     Reference,
+    cpu_rounding,
     make,
     round_activations,
     token_ids,
@@ -46,7 +48,8 @@ from helpers.weight_types import ERRORS, READ_ONLY
 @pytest.mark.parametrize("name", MODELS)
 def test_folder_and_gguf(name, tmp_path):
     reference = Reference(make(name, tmp_path))
-    assert reference.errors(tmp_path).max() < BOUND
+    flags = [UNROUNDED] if MODELS[name][1].get("dtype") == torch.bfloat16 else []
+    assert reference.errors(tmp_path, *flags).max() < BOUND
     if name != "rwkv4":  # which GGUF lacks
         assert reference.errors(write_gguf(tmp_path, tmp_path / "model.gguf")).max() < BOUND
 
@@ -150,13 +153,16 @@ def test_rwkv7_with_the_token_shifts_in_one_tensor(tmp_path):
     for layer in [name.removesuffix("r") for name in weights if name.endswith("x_r")]:
         weights[layer + "x"] = torch.stack([weights.pop(layer + c).flatten() for c in "rwkvag"])
     write_weights(tmp_path, weights)
-    assert reference.errors(tmp_path).max() < BOUND
+    assert reference.errors(tmp_path, UNROUNDED).max() < BOUND
 
 
 def test_shards_split_gguf_and_multimodal_names(tmp_path):
     reference = Reference(make("qwen35-2-width-96", tmp_path, shards=3))
-    assert reference.errors(tmp_path).max() < BOUND
-    assert reference.errors(write_gguf(tmp_path, tmp_path / "m.gguf", "BF16", tensors_per_part=25)).max() < BOUND
+    assert reference.errors(tmp_path, UNROUNDED).max() < BOUND
+    assert (
+        reference.errors(write_gguf(tmp_path, tmp_path / "m.gguf", "BF16", tensors_per_part=25), UNROUNDED).max()
+        < BOUND
+    )
     make_multimodal(tmp_path)
     assert reference.errors(tmp_path).max() < BOUND
 
@@ -188,7 +194,7 @@ def test_quantize(quantize, width, tmp_path):
             )
             module.weight.copy_(torch.tensor(values))
         if isinstance(module, torch.nn.Linear):
-            module.register_forward_pre_hook(functools.partial(round_activations, 256 if kind.endswith("K") else 32))
+            module.register_forward_pre_hook(functools.partial(round_activations, *cpu_rounding(kind)))
     assert reference.errors(tmp_path, "--quantize", quantize).mean() < 0.06
 
 
@@ -204,11 +210,12 @@ def random_blocks(rng, kind, weight):
 
 
 @pytest.mark.parametrize(
-    ("device", "most_with_one_scale"),
-    [("cpu", 256), pytest.param("vulkan", 32, marks=needs_lavapipe)],
+    ("device", "rounding"),
+    [("cpu", cpu_rounding), pytest.param("vulkan", lambda _: (32, 127), marks=needs_lavapipe)],
+    ids=["cpu", "vulkan"],
     indirect=["device"],
 )
-def test_a_file_may_mix_every_type(tmp_path, monkeypatch, device, most_with_one_scale):
+def test_a_file_may_mix_every_type(tmp_path, monkeypatch, device, rounding):
     """The reference rounds activations, as in test_quantize. Every expert is used, so no choice hangs on that."""
     weights = read_weights(make("qwen3next", tmp_path, mtp=False, num_experts=3, num_experts_per_tok=3, **WHOLE_BLOCKS))
     rng, kinds, blocks = np.random.default_rng(0), itertools.cycle([*READ_ONLY, *ERRORS]), {}
@@ -221,28 +228,35 @@ def test_a_file_may_mix_every_type(tmp_path, monkeypatch, device, most_with_one_
     path = write_gguf(tmp_path, tmp_path / "model.gguf", fused=True, blocks=blocks)
     assert len({tensor.tensor_type for tensor in gguf.GGUFReader(path).tensors}) == len(READ_ONLY) + len(ERRORS)
 
-    reference, block_sizes, linear = Reference(tmp_path), {}, torch.nn.functional.linear
+    reference, roundings, linear = Reference(tmp_path), {}, torch.nn.functional.linear
     reference.model.set_experts_implementation("eager")
     for name, weight in reference.model.named_parameters():
-        if stored := blocks.get(gguf_name(name, "qwen3next", 4)):
-            block_sizes[weight.untyped_storage().data_ptr()] = gguf.GGML_QUANT_SIZES[stored[0]][0]
+        if (stored := blocks.get(gguf_name(name, "qwen3next", 4))) and gguf.GGML_QUANT_SIZES[stored[0]][0] > 1:
+            roundings[weight.untyped_storage().data_ptr()] = rounding(stored[0].name)
 
     def rounding_linear(x, weight, bias=None):
-        size = min(block_sizes.get(weight.untyped_storage().data_ptr(), 1), most_with_one_scale)
-        return linear(x if size == 1 else round_activations(size, None, [x]), weight, bias)
+        found = roundings.get(weight.untyped_storage().data_ptr())
+        return linear(round_activations(*found, None, [x]) if found else x, weight, bias)
 
     monkeypatch.setattr(torch.nn.functional, "linear", rounding_linear)
-    errors = reference.errors(path)
+    errors = reference.errors(path, UNROUNDED)
     assert errors.mean() < 0.06
 
 
 def test_trained_model(trained_model):
+    """Its weights are BF16. By default it must be nearer to f32 than transformers is in that type."""
     reference = Reference(trained_model)
+    as_published = transformers.AutoModelForCausalLM.from_pretrained(trained_model, dtype=torch.bfloat16)
     questions = ["What is the capital of France?", "Count on: " + ", ".join(map(str, range(40)))]
-    with serve(trained_model) as server:
+    with serve(trained_model, UNROUNDED) as unrounded, serve(trained_model) as server:
         for question in questions:
             chat = [{"role": "user", "content": question}]
             prompt = reference.tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_dict=False)
-            tokens, expected, errors = reference.compare(server, prompt, steps=16)
+            tokens, expected, errors = reference.compare(unrounded, prompt, steps=16)
             assert tokens == expected.argmax(-1).tolist()
             assert errors.max() < 2 * BOUND
+
+            by_default, _, errors = reference.compare(server, prompt, steps=16)
+            theirs = as_published(torch.tensor([prompt + tokens[:-1]]), logits_to_keep=16).logits[0].detach()
+            their_errors = (theirs.float().log_softmax(-1) - expected).gather(-1, expected.topk(TOP).indices).abs()
+            assert by_default == tokens and errors.mean() < their_errors.mean()

@@ -4,6 +4,7 @@ import json
 import os
 import random
 
+import gguf
 import numpy as np
 import torch
 import transformers
@@ -18,6 +19,7 @@ STEPS = 6
 TOP = 5
 
 BOUND = 0.01  # what is left is the rounding of keys and values to 16 bits
+UNROUNDED = "--exact"  # BOUND needs it where a CPU rounds the activations of BF16 weights
 
 LLAMA3_ROPE = {
     "rope_type": "llama3",
@@ -100,9 +102,14 @@ def api_name(spelling):
         return "bytes:" + "".join(f"\\x{byte:02x}" for byte in spelling)
 
 
-def round_activations(block_size, _module, inputs):
+def cpu_rounding(kind):
+    """The block and the largest code of the CPU's activations, for a quantised type."""
+    return gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[kind]][0], 120 if kind in ("Q4_0", "Q4_1", "Q4_K") else 127
+
+
+def round_activations(block_size, limit, _module, inputs):
     blocks = inputs[0].unflatten(-1, (-1, block_size))
-    scales = blocks.abs().amax(-1, keepdim=True) / 127
+    scales = blocks.abs().amax(-1, keepdim=True) / limit
     return ((blocks / scales).round() * scales).flatten(-2)
 
 
