@@ -37,7 +37,7 @@ def read_record(path: Path) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
     return tokens.reshape(chunks, length), rows["levels"][:, :vocab] * rows["scale"][:, None] + rows["lowest"][:, None]
 
 
-def our_logprobs(model: Path, tokens: NDArray[np.int32], kv_type: str = "f16") -> NDArray[np.float32]:
+def our_logprobs(model: Path, tokens: NDArray[np.int32], kv_type: str = "auto") -> NDArray[np.float32]:
     lines = "\n".join(" ".join(map(str, chunk)) for chunk in tokens)
     raw = subprocess.run([PROBE, model, kv_type], input=lines.encode(), stdout=subprocess.PIPE, check=True).stdout
     return np.frombuffer(raw, np.float32).reshape(len(tokens) * (tokens.shape[1] // 2 - 1), -1)
@@ -77,7 +77,7 @@ def compare_weights(args: argparse.Namespace, folder: Path) -> None:
 
 def compare_kv(args: argparse.Namespace, folder: Path) -> None:
     peer = Peer(args, folder / "record", 4096, "-fa", "on")
-    ours = divergence(our_logprobs(args.model, peer.tokens), our_logprobs(args.model, peer.tokens, "q8"))
+    ours = divergence(our_logprobs(args.model, peer.tokens, "f16"), our_logprobs(args.model, peer.tokens, "q8"))
     print_row("q8 KV", ours, peer.divergence(args.model, "-fa", "on", "-ctk", "q8_0", "-ctv", "q8_0"))
 
 

@@ -1,8 +1,7 @@
-"""The most tokens a second that this machine's memory and int8 units allow for a GGUF model."""
+"""The most tokens a second that this machine's memory and multipliers allow for a GGUF model."""
 
 import json
 import subprocess
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,17 +13,14 @@ ROOT = Path(__file__).parent.parent
 @dataclass
 class Machine:
     bytes: float  # per second
-    multiply_adds: float
+    int8_multiply_adds: float
+    float_multiply_adds: float
 
     @staticmethod
     def measure(march: str) -> "Machine":
-        system = ROOT / "platform"
-        sources = [ROOT / "benchmarks/ceilings.cpp", system / "mapped_memory.cpp", system / "linux.cpp"]
-        with tempfile.TemporaryDirectory() as folder:
-            program = Path(folder) / "ceilings"
-            flags = ["-std=c++20", "-O2", "-fopenmp", f"-march={march}", f"-I{ROOT}"]
-            subprocess.run(["g++", *flags, *sources, "-o", program], check=True)
-            return Machine(**json.loads(subprocess.check_output([program])))
+        program = f"ceilings_{march}"
+        subprocess.run([ROOT / "run", "build", program], check=True)
+        return Machine(**json.loads(subprocess.check_output([ROOT / "build" / program])))
 
 
 class Costs:
@@ -44,6 +40,7 @@ class Costs:
         tensors = {tensor.name: tensor for tensor in file.tensors}
         head = tensors.get("output.weight", tensors["token_embd.weight"])
         layer_bytes, layer_values = total("blk.")
+        self.is_float = layer_bytes >= 2 * layer_values
         self.expert_bytes, expert_values = total("_exps.")
         self.expert_share = number("expert_used_count") / max(number("expert_count"), 1)
         self.dense_bytes = layer_bytes - self.expert_bytes + int(head.n_bytes)
@@ -54,10 +51,13 @@ class Costs:
         self.state_bytes += 4 * number("block_count") * number("embedding_length") * number("wkv.head_size")
         self.kv_bytes = 4 * total("attn_k.weight")[1] // number("embedding_length")
 
+    def multiply_adds(self, machine: Machine) -> float:
+        return machine.float_multiply_adds if self.is_float else machine.int8_multiply_adds
+
     def prefill(self, machine: Machine) -> float:
-        return machine.multiply_adds / self.row_values
+        return self.multiply_adds(machine) / self.row_values
 
     def decode(self, machine: Machine, streams: int, depth: int = 0) -> float:
         experts = self.expert_bytes * (1 - (1 - self.expert_share) ** streams)
         read = self.dense_bytes + experts + streams * (self.state_bytes + depth * self.kv_bytes)
-        return min(streams * machine.bytes / read, machine.multiply_adds / (self.row_values + self.head_values))
+        return min(streams * machine.bytes / read, self.multiply_adds(machine) / (self.row_values + self.head_values))

@@ -5,38 +5,50 @@ from pathlib import Path
 
 DOCS = Path(__file__).parent.parent / "docs"
 MODEL = "qwen35-0.8b-Q4_K_M"
-# Each bar's label, and how its row in a table begins.
-BARS = {
-    "Reading a 512-token prompt": f"| {MODEL} | `prefill-512`",
-    "Reading a 4,096-token prompt": f"| {MODEL} | `prefill-4096`",
-    "One stream": f"| {MODEL} | `decode-1`",
-    "8 streams": f"| {MODEL} | `decode-8`",
-    "32 streams (llama.cpp alone)": f"| {MODEL} | `decode-32`",
-    "A chat's next turn": "| `next-turn`",
+MACHINE = "Qwen3.5-0.8B's shapes at Q4_K_M, default settings, two cores of an AMD EPYC (Zen 5)"
+# Each series has a colour, and a table under this heading.
+SERIES = {"AVX-512": ("#2f6fde", "## Against the peers"), "AVX2 alone": ("#9dbdf2", "### With AVX2 alone")}
+WORKLOADS = {
+    "Reading a 512-token prompt": "prefill-512",
+    "Reading a 13,000-token prompt": "prefill-13000",
+    "One stream": "decode-1",
+    "One stream after 13,000 tokens": "deep-13000",
+    "3 streams": "decode-3",
+    "8 streams": "decode-8",
+    "16 streams": "decode-16",
 }
-LEFT, TOP, ROW, LONGEST = 230, 56, 30, 400
+LEFT, TOP, BAR, LONGEST = 250, 72, 15, 380
+ROW = BAR * len(SERIES) + 10
 
 
-def lead(lines: list[str], start: str) -> float:
-    cells = next(line for line in lines if line.startswith(start)).split("|")
-    return next(float(cell.strip()[:-1]) for cell in reversed(cells) if cell.strip().endswith("x"))
+def lead(lines: list[str], heading: str, workload: str) -> float:
+    row = next(line for line in lines[lines.index(heading) :] if line.startswith(f"| {MODEL} | `{workload}`"))
+    return next(float(cell.strip()[:-1]) for cell in reversed(row.split("|")) if cell.strip().endswith("x"))
 
 
 def main() -> None:
     lines = (DOCS / "performance.md").read_text().splitlines()
-    leads = {label: lead(lines, start) for label, start in BARS.items()}
-    unit = LONGEST / max(leads.values())
-    bottom = TOP + ROW * len(leads)
+    leads = [[lead(lines, heading, workload) for workload in WORKLOADS.values()] for _, heading in SERIES.values()]
+    unit = LONGEST / max(map(max, leads))
+    bottom = TOP + ROW * len(WORKLOADS)
     parts = [
         '<rect width="100%" height="100%" rx="8" fill="#fff"/>',
         '<text x="16" y="30" font-weight="bold">Speed over the faster of llama.cpp and ik_llama.cpp</text>',
+        f'<text x="16" y="50" font-size="12">{MACHINE}</text>',
     ]
-    for index, (label, value) in enumerate(leads.items()):
-        y = TOP + ROW * index
+    for row, label in enumerate(WORKLOADS):
+        parts.append(f'<text x="{LEFT - 10}" y="{TOP + ROW * row + BAR + 4}" text-anchor="end">{label}</text>')
+    for index, (name, (colour, _)) in enumerate(SERIES.items()):
+        for row, value in enumerate(leads[index]):
+            y = TOP + ROW * row + BAR * index
+            parts += [
+                f'<rect x="{LEFT}" y="{y}" width="{value * unit:.0f}" height="{BAR - 1}" rx="2" fill="{colour}"/>',
+                f'<text x="{LEFT + value * unit + 6:.0f}" y="{y + 11}" font-size="12">{value:.1f}x</text>',
+            ]
+        x = LEFT + LONGEST - 150 + 100 * index
         parts += [
-            f'<text x="{LEFT - 10}" y="{y + 15}" text-anchor="end">{label}</text>',
-            f'<rect x="{LEFT}" y="{y}" width="{value * unit:.0f}" height="20" rx="2" fill="#2f6fde"/>',
-            f'<text x="{LEFT + value * unit + 6:.0f}" y="{y + 15}">{value}x</text>',
+            f'<rect x="{x}" y="{bottom + 6}" width="12" height="12" rx="2" fill="{colour}"/>',
+            f'<text x="{x + 18}" y="{bottom + 16}" font-size="12">{name}</text>',
         ]
     parts += [
         f'<path d="M{LEFT + unit:.0f} {TOP - 6}V{bottom}" stroke="#222" stroke-dasharray="3"/>',

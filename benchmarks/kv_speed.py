@@ -34,7 +34,7 @@ def main() -> None:
     prompt = random_tokens(random.Random(1), options.depth)
     serve = shlex.join([options.reprise, "serve", "-m", options.model, "--port", "{port}"])
     print(f"{'tok/s':6}{'prompt':>10}{'decode':>10}")
-    for kv_type in "f16", "q8":
+    for kv_type in "f16", "auto", "q8":
         with started(f"{serve} --backend cpu --threads 1 --draft off --kv-type {kv_type}") as server:
             reading = cpu_seconds(server, prompt, 1)
             decoding = statistics.median(cpu_seconds(server, prompt, DECODED) for _ in range(3))
