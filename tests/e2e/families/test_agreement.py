@@ -164,7 +164,7 @@ def test_shards_split_gguf_and_multimodal_names(tmp_path):
         < BOUND
     )
     make_multimodal(tmp_path)
-    assert reference.errors(tmp_path).max() < BOUND
+    assert reference.errors(tmp_path, UNROUNDED).max() < BOUND
 
 
 @pytest.mark.parametrize("name", ["llama3-tied", "llama-linear", "qwen35-1-tied"])
