@@ -133,7 +133,8 @@ constexpr TileKernels kKernels = make_kernels<Weight, Input>(std::make_integer_s
 const TileKernels& float_kernels(WeightType type) {
     if (type == WeightType::kF32) return kKernels<float>;
     if (type == WeightType::kF16) return kKernels<hwy::float16_t>;
-    return extensions().bf16_dot ? kKernels<Brain, std::conditional_t<kHasVnni, Brain, float>> : kKernels<Brain>;
+    if (kHasVnni && extensions().bf16_dot) return kKernels<Brain, std::conditional_t<kHasVnni, Brain, float>>;
+    return kKernels<Brain>;
 }
 
 }  // namespace reprise::cpu::HWY_NAMESPACE

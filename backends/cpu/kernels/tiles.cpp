@@ -239,7 +239,8 @@ const TileKernels& quantized_kernels(WeightType type) {
 #if HWY_ARCH_ARM_A64
     return has_sdot() ? kernels_for<true, false>(type) : kernels_for<false, false>(type);
 #else
-    return extensions().spare_adders ? kernels_for<false, kHasVnni>(type) : kernels_for<false, false>(type);
+    if (kHasVnni && extensions().spare_adders) return kernels_for<false, kHasVnni>(type);
+    return kernels_for<false, false>(type);
 #endif
 }
 
